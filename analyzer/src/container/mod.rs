@@ -1,0 +1,1 @@
+//! Finds the SPIR-V and PTX modules in a file.
