@@ -3,7 +3,7 @@
 use memchr::memmem;
 
 use super::Packing;
-use super::search::{Content, Hit};
+use super::search::{Content, Hit, Search};
 
 const MAGIC: u32 = 0x0723_0203;
 const HEADER_WORDS: usize = 5;
@@ -18,7 +18,7 @@ const EXT_INST_OPCODE: u32 = 12;
 const ENTRY_POINT_OPCODE: u32 = 15;
 
 /// A module ends at an `OpFunctionEnd` that no function follows.
-pub(super) fn read_spirv(file: &[u8], start: usize, hits: &mut Vec<Hit>) -> Option<usize> {
+pub(super) fn read_spirv(file: &[u8], start: usize, search: &mut Search) -> Option<usize> {
     let (words, _) = file[start..].as_chunks::<4>();
     let decode = if words[0] == MAGIC.to_le_bytes() { u32::from_le_bytes } else { u32::from_be_bytes };
     let word = |index: usize| words.get(index).copied().map(decode);
@@ -42,10 +42,11 @@ pub(super) fn read_spirv(file: &[u8], start: usize, hits: &mut Vec<Hit>) -> Opti
             _ => {}
         }
     }
+    search.looked_ahead += (start + 4 * at).min(file.len()) - end.unwrap_or(start);
     match end {
-        Some(end) => hits.push(Hit::new(start, Content::Stored(start..end, Packing::Plain))),
+        Some(end) => search.hits.push(Hit::new(start, Content::Stored(start..end, Packing::Plain))),
         None if has_entry_point => {
-            hits.push(Hit::new(start, Content::Damaged("the SPIR-V module is cut short or damaged".to_owned())));
+            search.hits.push(Hit::new(start, Content::Damaged("the SPIR-V module is cut short or damaged".to_owned())));
         }
         // Programs that write SPIR-V keep such preambles as templates.
         None => {}
@@ -54,7 +55,7 @@ pub(super) fn read_spirv(file: &[u8], start: usize, hits: &mut Vec<Hit>) -> Opti
 }
 
 /// The text need not end in a NUL: Rust and Go put the next string right behind it.
-pub(super) fn read_ptx(file: &[u8], version: usize, hits: &mut Vec<Hit>) -> Option<usize> {
+pub(super) fn read_ptx(file: &[u8], version: usize, search: &mut Search) -> Option<usize> {
     let text = &file[version..];
     let opening = &text[..text.len().min(256)];
     if !opening.get(".version ".len())?.is_ascii_digit() || memmem::find(opening, b".target sm_").is_none() {
@@ -78,7 +79,7 @@ pub(super) fn read_ptx(file: &[u8], version: usize, hits: &mut Vec<Hit>) -> Opti
     let end = version + last_brace + closing + files.map(<[u8]>::len).sum::<usize>();
 
     let start = banner_start(file, version);
-    hits.push(Hit::new(start, Content::Stored(start..end, Packing::Plain)));
+    search.hits.push(Hit::new(start, Content::Stored(start..end, Packing::Plain)));
     Some(end)
 }
 

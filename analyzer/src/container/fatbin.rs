@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::search::{Content, Hit};
+use super::search::{Content, Hit, Search};
 use super::{Compression, ForeignCode, Packing, number_at};
 
 const HEADER_BYTES: usize = 16;
@@ -29,7 +29,7 @@ struct Entry {
     end: usize,
 }
 
-pub(super) fn read(file: &[u8], start: usize, hits: &mut Vec<Hit>) -> Option<usize> {
+pub(super) fn read(file: &[u8], start: usize, search: &mut Search) -> Option<usize> {
     let mut at = start + HEADER_BYTES;
     let end = at.saturating_add(number_at::<8>(file, start + 8)?);
     if number_at::<2>(file, at + 2)? != ENTRY_VERSION {
@@ -40,19 +40,23 @@ pub(super) fn read(file: &[u8], start: usize, hits: &mut Vec<Hit>) -> Option<usi
     while at < end {
         let Some(entry) = Entry::parse(&file[..end.min(file.len())], at) else {
             let cause = format!("the fatbin's entry at byte {at:#x} is cut short or damaged");
-            hits.push(Hit::new(start, Content::Damaged(cause)));
+            search.hits.push(Hit::new(start, Content::Damaged(cause)));
             return Some(at);
         };
         at = entry.end;
         if entry.kind == KIND_PTX {
             has_ptx = true;
-            hits.push(Hit { offset: start, suffix: format!("sm_{}", entry.architecture), content: entry.ptx(file) });
+            search.hits.push(Hit {
+                offset: start,
+                suffix: format!("sm_{}", entry.architecture),
+                content: entry.ptx(file),
+            });
         } else if foreign.is_none() && !has_ptx {
             foreign = entry.foreign_code(file);
         }
     }
     // Machine code beside PTX was compiled from the same kernels, so nothing is missed.
-    hits.extend(foreign.filter(|_| !has_ptx).map(|code| Hit::new(start, Content::Foreign(code))));
+    search.hits.extend(foreign.filter(|_| !has_ptx).map(|code| Hit::new(start, Content::Foreign(code))));
     Some(end)
 }
 

@@ -4,7 +4,7 @@ use goblin::elf::Elf;
 use goblin::elf::header::{EM_AMDGPU, EM_CUDA};
 
 use super::number_at;
-use super::search::{Content, Hit};
+use super::search::{Content, Hit, Search};
 
 const EM_INTELGT: u16 = 205;
 
@@ -45,26 +45,26 @@ impl ForeignCode {
     }
 }
 
-pub(super) fn read_elf(file: &[u8], start: usize, hits: &mut Vec<Hit>) -> Option<usize> {
+pub(super) fn read_elf(file: &[u8], start: usize, search: &mut Search) -> Option<usize> {
     let code = match Elf::parse_header(&file[start..]).ok()?.e_machine {
         EM_CUDA => ForeignCode::Sass,
         EM_AMDGPU => ForeignCode::AmdCodeObject,
         EM_INTELGT => ForeignCode::IntelBinary,
         _ => return None,
     };
-    hits.push(Hit::new(start, Content::Foreign(code)));
+    search.hits.push(Hit::new(start, Content::Foreign(code)));
     // The search goes on inside: Intel's binaries carry their SPIR-V in a section.
     None
 }
 
-pub(super) fn read_bitcode(_file: &[u8], start: usize, hits: &mut Vec<Hit>) -> Option<usize> {
-    hits.push(Hit::new(start, Content::Foreign(ForeignCode::LlvmBitcode)));
+pub(super) fn read_bitcode(_file: &[u8], start: usize, search: &mut Search) -> Option<usize> {
+    search.hits.push(Hit::new(start, Content::Foreign(ForeignCode::LlvmBitcode)));
     None
 }
 
-pub(super) fn read_directx(file: &[u8], start: usize, hits: &mut Vec<Hit>) -> Option<usize> {
+pub(super) fn read_directx(file: &[u8], start: usize, search: &mut Search) -> Option<usize> {
     number_at::<4>(file, start + 20).filter(|&version| version == 1)?;
     let end = start.checked_add(number_at::<4>(file, start + 24)?).filter(|&end| end <= file.len())?;
-    hits.push(Hit::new(start, Content::Foreign(ForeignCode::DirectX)));
+    search.hits.push(Hit::new(start, Content::Foreign(ForeignCode::DirectX)));
     Some(end)
 }

@@ -10,8 +10,8 @@ use aho_corasick::{AhoCorasick, Input, MatchKind};
 
 use super::{ForeignCode, Packing, compression, embedded, fatbin, foreign};
 
-/// The search gives up on a file after this many damaged entries, each of which may have cost a long walk.
-const MAX_DAMAGED_ENTRIES: usize = 100;
+/// How many bytes more than the file has the readers may look ahead at. It keeps the search linear.
+const MAX_LOOK_AHEAD: usize = 64 << 20;
 
 /// How far the search goes before it tells the caller what it has passed.
 const STRIDE: usize = 32 << 20;
@@ -20,7 +20,7 @@ const LONGEST_SIGNATURE: usize = 16;
 
 /// Checks the bytes at an offset of a file and records what they are. Returns where the search goes on, if it may
 /// skip anything.
-type Reader = fn(&[u8], usize, &mut Vec<Hit>) -> Option<usize>;
+type Reader = fn(&[u8], usize, &mut Search) -> Option<usize>;
 
 const SIGNATURES: [(&[u8], Reader); 10] = [
     (b"\x03\x02\x23\x07", embedded::read_spirv),
@@ -41,6 +41,12 @@ static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {
         .build(SIGNATURES.map(|(signature, _)| signature))
         .expect("a few short patterns are within the searcher's limits")
 });
+
+pub(super) struct Search {
+    pub hits: Vec<Hit>,
+    /// Bytes that a reader went through and the search may come to again.
+    pub looked_ahead: usize,
+}
 
 pub(super) struct Hit {
     /// Where the signature is, and so which symbol names it.
@@ -63,19 +69,19 @@ impl Hit {
 }
 
 pub(super) fn search(file: &[u8], passed: &dyn Fn(Range<usize>)) -> Vec<Hit> {
-    let mut hits = Vec::new();
-    let (mut at, mut reported, mut damaged) = (0, 0, 0);
+    let mut search = Search { hits: Vec::new(), looked_ahead: 0 };
+    let (mut at, mut reported) = (0, 0);
     while at < file.len() {
         let window = at..file.len().min(at + STRIDE + LONGEST_SIGNATURE);
-        let known = hits.len();
         at = match SEARCHER.find(Input::new(file).span(window)) {
-            Some(found) => SIGNATURES[found.pattern()].1(file, found.start(), &mut hits).unwrap_or(0).max(found.end()),
+            Some(found) => {
+                SIGNATURES[found.pattern()].1(file, found.start(), &mut search).unwrap_or(0).max(found.end())
+            }
             None => file.len().min(at + STRIDE),
         };
-        damaged += hits[known..].iter().filter(|hit| matches!(hit.content, Content::Damaged(_))).count();
-        if damaged >= MAX_DAMAGED_ENTRIES {
-            let cause = format!("the search stops here, after {MAX_DAMAGED_ENTRIES} damaged entries");
-            hits.push(Hit::new(at, Content::Damaged(cause)));
+        if search.looked_ahead > file.len() + MAX_LOOK_AHEAD {
+            let cause = "the search stops here: the file has more false signatures than the limit allows";
+            search.hits.push(Hit::new(at, Content::Damaged(cause.to_owned())));
             break;
         }
         if at - reported >= STRIDE {
@@ -83,7 +89,7 @@ pub(super) fn search(file: &[u8], passed: &dyn Fn(Range<usize>)) -> Vec<Hit> {
             reported = at;
         }
     }
-    hits
+    search.hits
 }
 
 pub(super) fn has_signature(bytes: &[u8]) -> bool {

@@ -129,6 +129,16 @@ fn expansion_and_nesting_are_limited() {
 }
 
 #[test]
+fn a_file_full_of_false_signatures_is_refused() {
+    // Each of these makes its reader go through all the others.
+    let endless_module = [&spirv(1)[..28], &(6_u32 << 16).to_le_bytes()].concat();
+    for signature in [endless_module.as_slice(), b"\x1f\x8b\x08\x08\x01\x01\x01\x01\x01\x01"] {
+        let file = [vec![0; 4], signature.repeat(20_000)].concat();
+        assert!(unpack_all(&file).skipped.damaged[0].1.contains("false signatures"));
+    }
+}
+
+#[test]
 fn foreign_device_code_is_named() {
     let elf = |machine: u16| {
         let mut object = host_object(BinaryFormat::Elf, &[]);
