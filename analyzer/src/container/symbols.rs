@@ -121,7 +121,9 @@ impl Symbols {
     fn add_coff(&mut self, object: &[u8], header: &CoffHeader, sections: &[SectionTable], base: usize) -> Result<()> {
         let Some(table) = header.symbols(object)? else { return Ok(()) };
         let names = header.strings(object)?.unwrap_or_default();
-        for (_, _, symbol) in table.iter() {
+        // goblin overflows on a name that points into the length field of the string table.
+        for (_, _, symbol) in table.iter().filter(|(_, _, symbol)| !matches!(symbol.name, [0, _, _, _, 0..4, 0, 0, 0]))
+        {
             let section = usize::try_from(symbol.section_number).ok().and_then(|number| number.checked_sub(1));
             if let (Some(section), Ok(name)) = (section.and_then(|index| sections.get(index)), symbol.name(&names)) {
                 self.add(name, base, u64::from(section.pointer_to_raw_data) + u64::from(symbol.value), 0);
