@@ -1,0 +1,239 @@
+//! Which invocations run which block next.
+
+use cranelift_entity::EntityRef;
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Machine;
+use super::lanes::{Cell, Mask};
+use crate::ir::{BlockId, Exit, Op, Value};
+use crate::kernel::Kernel;
+
+/// Invocations on their way to a block.
+#[derive(Clone, Copy)]
+struct Arrival {
+    to: BlockId,
+    /// `None` where the way was skipped, so that no phi can know its value.
+    from: Option<BlockId>,
+    lanes: Mask,
+}
+
+/// A loop that is running.
+struct Round {
+    header: BlockId,
+    entered: Mask,
+    iteration: u64,
+    steps_before: usize,
+    /// Which run of a loop this is.
+    serial: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Flow {
+    arrivals: Vec<Arrival>,
+    rounds: Vec<Round>,
+    serial: u32,
+    /// For each value that leaves a loop, the run of that loop in which it was last given.
+    given_in: FxHashMap<Value, u32>,
+    /// For each branch, whether it has gone to its first successor, and to its second.
+    taken: Vec<[bool; 2]>,
+    /// Whether some invocation's way is not known well enough to say that it missed a barrier.
+    pub is_uncertain: bool,
+}
+
+impl Flow {
+    pub fn new(kernel: &Kernel) -> Self {
+        Self { taken: vec![[false; 2]; kernel.body.blocks.len()], ..Self::default() }
+    }
+
+    fn round(&self, header: BlockId) -> Option<&Round> {
+        self.rounds.iter().find(|round| round.header == header)
+    }
+
+    /// Whether some invocation that entered a loop is not among `active`.
+    pub fn has_left(&self, header: BlockId, active: &Mask) -> bool {
+        self.round(header).is_some_and(|round| round.entered != *active)
+    }
+
+    /// Notes that a value is given now, and says whether what it holds is from an earlier run of its loop.
+    pub fn renew(&mut self, value: Value, header: BlockId) -> bool {
+        let serial = self.round(header).map_or(0, |round| round.serial);
+        self.given_in.insert(value, serial) != Some(serial)
+    }
+
+    pub fn iterations(&self) -> Vec<u64> {
+        self.rounds.iter().map(|round| round.iteration).collect()
+    }
+}
+
+impl Machine<'_> {
+    pub(super) fn run_blocks(&mut self) {
+        let cfg = &self.kernel.cfg;
+        let entry = BlockId::new(0);
+        self.flow.arrivals.push(Arrival { to: entry, from: Some(entry), lanes: self.everyone });
+        loop {
+            // Those on a back edge wait until the rest of their loop has run.
+            let rounds = &self.flow.rounds;
+            let turn = |arrival: &Arrival| match cfg
+                .loop_end(arrival.to)
+                .filter(|_| rounds.iter().any(|round| round.header == arrival.to))
+            {
+                Some(last) => (last, u32::MAX - arrival.to.as_u32()),
+                None => (arrival.to, 0),
+            };
+            let Some(block) = self.flow.arrivals.iter().min_by_key(|arrival| turn(arrival)).map(|arrival| arrival.to)
+            else {
+                break;
+            };
+            if self.run.steps > self.trial.steps {
+                self.run.is_complete = false;
+                self.sharing.stop();
+                break;
+            }
+            let arrivals: SmallVec<[Arrival; 2]> =
+                self.flow.arrivals.extract_if(.., |arrival| arrival.to == block).collect();
+            let active = arrivals.iter().fold(Mask::default(), |all, arrival| all | arrival.lanes);
+            if self.enter(block, &active) {
+                self.run_block(block, &arrivals, &active);
+            } else {
+                self.skip(block, active, |to| !cfg.loop_contains(block, to));
+            }
+        }
+        for (block, taken) in self.flow.taken.iter().enumerate().filter(|(_, taken)| taken[0] != taken[1]) {
+            let block = BlockId::new(block);
+            self.run.one_sided.extend(
+                self.body.blocks[block].exit.successors().nth(usize::from(taken[0])).map(|never| (block, never)),
+            );
+        }
+    }
+
+    /// Keeps count of loops. Returns false where this one has run for long enough.
+    fn enter(&mut self, block: BlockId, active: &Mask) -> bool {
+        let (cfg, flow) = (&self.kernel.cfg, &mut self.flow);
+        while flow.rounds.pop_if(|round| !cfg.loop_contains(round.header, block)).is_some() {}
+        match flow.rounds.last_mut() {
+            Some(round) if round.header == block => {
+                round.iteration += 1;
+                return round.iteration < 2 || self.run.steps - round.steps_before < self.trial.loop_steps;
+            }
+            _ if cfg.loop_end(block).is_some() => {
+                flow.serial += 1;
+                flow.rounds.push(Round {
+                    header: block,
+                    entered: *active,
+                    iteration: 0,
+                    steps_before: self.run.steps,
+                    serial: flow.serial,
+                });
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn run_block(&mut self, block: BlockId, arrivals: &[Arrival], active: &Mask) {
+        let (body, values) = (self.body, self.slice.values(block));
+        self.run.steps += 2;
+        let (phis, rest) =
+            values.split_at(values.iter().take_while(|&&value| matches!(body.op(value), Op::Phi(_))).count());
+        let incoming = |phi: Value, arrival: &Arrival| {
+            let Op::Phi(list) = body.op(phi) else { return None };
+            Some(body.list(list)[self.kernel.cfg.predecessors(block).binary_search(&arrival.from?).ok()?])
+        };
+        // All phis read before any is written.
+        let mut merged = SmallVec::<[Cell; 8]>::new();
+        for &phi in phis {
+            let mut cells = arrivals.iter().map(|arrival| {
+                (incoming(phi, arrival).map_or(&Cell::Unknown, |value| self.cell(value)), &arrival.lanes)
+            });
+            let first = cells.next().map(|(cell, _)| cell.clone()).unwrap_or_default();
+            merged.push(
+                cells.fold(first, |merged, (cell, lanes)| merged.merged(cell, lanes, self.count, body.width(phi))),
+            );
+        }
+        if self.slice.watch.values {
+            let sources = phis.iter().map(|&phi| {
+                (phi, arrivals.iter().filter_map(|arrival| Some((incoming(phi, arrival)?, arrival.lanes))).collect())
+            });
+            self.poison.merge(sources.collect(), active);
+        }
+        self.charge_lanes(phis.len() * (arrivals.len() - 1));
+        phis.iter().zip(merged).for_each(|(&phi, cell)| self.assign(phi, cell, active));
+        rest.iter().for_each(|&value| self.execute(value, active));
+        self.leave(block, *active);
+    }
+
+    fn leave(&mut self, block: BlockId, active: Mask) {
+        let from = Some(block);
+        match self.body.blocks[block].exit {
+            Exit::Jump(to) | Exit::Assume(_, to) => self.flow.arrivals.push(Arrival { to, from, lanes: active }),
+            Exit::Branch(..) if !self.slice.branches.contains(block.index()) => {
+                self.flow.arrivals.extend(self.join(block, |_| true).map(|to| Arrival {
+                    to,
+                    from: None,
+                    lanes: active,
+                }));
+            }
+            Exit::Branch(condition, first, second) => {
+                self.use_poison(condition, &active);
+                let Some(taken) = self.cell(condition).true_in(self.count, &active) else {
+                    return self.skip(block, active, |_| true);
+                };
+                self.charge_lanes(self.cell(condition).is_varying().into());
+                for (side, (to, lanes)) in [(first, taken), (second, active - taken)]
+                    .into_iter()
+                    .enumerate()
+                    .filter(|(_, way)| !way.1.is_empty())
+                {
+                    self.flow.taken[block.index()][side] = true;
+                    self.flow.arrivals.push(Arrival { to, from, lanes });
+                }
+            }
+            Exit::Return => {}
+            Exit::Abort => {
+                self.flow.is_uncertain = true;
+                self.sharing.stop();
+            }
+        }
+    }
+
+    /// The first block after `block` that every way goes through, that `accept` accepts, and that is still to come.
+    fn join(&self, block: BlockId, accept: impl Fn(BlockId) -> bool) -> Option<BlockId> {
+        let (control, cfg) = (self.kernel.control(), &self.kernel.cfg);
+        // A loop is entered at its header or not at all.
+        let is_enterable =
+            |to: BlockId| cfg.loops_around(to).all(|header| header == to || cfg.loop_contains(header, block));
+        let is_to_come = |to: BlockId| to > block || cfg.loop_contains(to, block);
+        std::iter::successors(control.join(block), |&join| control.join(join))
+            .find(|&to| accept(to) && is_to_come(to) && is_enterable(to))
+    }
+
+    /// Moves invocations whose way is not known to where all ways join, and forgets what they could have changed.
+    fn skip(&mut self, block: BlockId, lanes: Mask, accept: impl Fn(BlockId) -> bool) {
+        let join = self.join(block, accept);
+        let mut seen = FixedBitSet::with_capacity(self.body.blocks.len());
+        let mut pending: Vec<BlockId> = self.body.blocks[block].exit.successors().collect();
+        while let Some(skipped) = pending.pop() {
+            if Some(skipped) == join || seen.put(skipped.index()) {
+                continue;
+            }
+            pending.extend(self.body.blocks[skipped].exit.successors());
+            self.run.steps += 1 + self.slice.values(skipped).len() / 4;
+            for &value in self.slice.values(skipped) {
+                self.cells[value.index()] = Cell::Unknown;
+                self.poison.clear(value);
+                if let Some(&header) = self.slice.escapes.get(&value) {
+                    self.flow.renew(value, header);
+                }
+                match self.body.op(value) {
+                    Op::Access(access) => self.skip_access(access),
+                    Op::Effect(list) => self.body.list(list).iter().for_each(|&operand| self.let_escape(operand)),
+                    Op::Barrier(..) => self.skip_barrier(lanes == self.everyone && join.is_some()),
+                    _ => {}
+                }
+            }
+        }
+        self.flow.arrivals.extend(join.map(|to| Arrival { to, from: None, lanes }));
+    }
+}

@@ -1,0 +1,161 @@
+//! What memory holds during a run.
+
+use cranelift_entity::EntityRef;
+use rustc_hash::FxHashMap;
+
+use crate::ir::{ObjectId, ObjectKind, Space};
+use crate::kernel::Kernel;
+use crate::launch::{Bytes, Setting};
+
+/// What buffers hold where nobody has said.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fill {
+    Unknown,
+    /// The same four bytes over and over.
+    Word(u32),
+    /// Floats between 1 and 2, different from word to word.
+    Varied,
+}
+
+/// An object, or after the last of those an allocation that no object stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct RegionId(pub u32);
+
+#[derive(Clone, Copy)]
+pub(super) struct Region<'a> {
+    pub object: Option<ObjectId>,
+    pub space: Space,
+    pub base: Option<u64>,
+    /// The first offset inside it, and the one after the last.
+    pub extent: Option<(i64, i64)>,
+    pub is_host: bool,
+    /// What the host put there, and the offset in that of the region's base.
+    content: Option<(&'a Bytes, u64)>,
+    takes_fill: bool,
+    /// Counts the times that all of it became unknown.
+    generation: u32,
+    /// Code that is not understood has its address, and may change it at any time.
+    pub has_escaped: bool,
+}
+
+/// One byte of memory.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Byte {
+    #[default]
+    Untouched,
+    Unknown,
+    /// Computed from memory that nothing had written.
+    Poisoned,
+    Known(u8),
+}
+
+pub(super) struct Memory<'a> {
+    kernel: &'a Kernel,
+    setting: &'a Setting,
+    fill: Fill,
+    pub regions: Vec<Region<'a>>,
+    /// By region, generation, owning invocation for private memory, and offset over eight.
+    words: FxHashMap<(RegionId, u32, u16, i64), [Byte; 8]>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(kernel: &'a Kernel, setting: &'a Setting, fill: Fill) -> Self {
+        let blank = Region {
+            object: None,
+            space: Space::Global,
+            base: None,
+            extent: None,
+            is_host: false,
+            content: None,
+            takes_fill: true,
+            generation: 0,
+            has_escaped: false,
+        };
+        let objects = kernel.body.objects.iter().map(|(id, object)| {
+            let allocation = setting.allocation_of(kernel, id);
+            Region {
+                object: Some(id),
+                space: object.space,
+                base: setting.value(kernel, object.base),
+                extent: setting.extent(kernel, id),
+                is_host: allocation.is_some_and(|(allocation, _)| allocation.is_host),
+                content: Some(
+                    allocation
+                        .map_or((&setting.arguments[id], 0), |(allocation, offset)| (&allocation.content, offset)),
+                ),
+                takes_fill: matches!(object.space, Space::Global | Space::Argument)
+                    && object.kind != ObjectKind::Variable,
+                ..blank
+            }
+        });
+        let allocations = setting.allocations.iter().map(|allocation| Region {
+            space: if allocation.local_start.is_some() { Space::Workgroup } else { Space::Global },
+            base: Some(allocation.address),
+            extent: allocation.size.and_then(|size| Some((0, size.try_into().ok()?))),
+            is_host: allocation.is_host,
+            content: Some((&allocation.content, 0)),
+            ..blank
+        });
+        Self { kernel, setting, fill, regions: objects.chain(allocations).collect(), words: FxHashMap::default() }
+    }
+
+    pub fn region(&self, id: RegionId) -> &Region<'a> {
+        &self.regions[id.0 as usize]
+    }
+
+    /// The region that an address is in or near.
+    pub fn region_at(&self, address: u64) -> Option<RegionId> {
+        let objects = &self.kernel.body.objects;
+        let index = Setting::object_at(self.kernel, address).map(EntityRef::index).or_else(|| {
+            let (allocation, _) = self.setting.allocation_at(address)?;
+            let is_it = |region: &Region| {
+                region.base.and_then(|base| self.setting.allocation_at(base)).is_some_and(|found| found.0 == allocation)
+            };
+            Some(self.regions[..objects.len()].iter().position(is_it).unwrap_or(objects.len() + allocation))
+        })?;
+        Some(RegionId(index as u32))
+    }
+
+    pub fn forget(&mut self, id: RegionId) {
+        self.regions[id.0 as usize].generation += 1;
+    }
+
+    fn key(&self, id: RegionId, lane: usize, offset: i64) -> (RegionId, u32, u16, i64) {
+        let region = self.region(id);
+        (id, region.generation, if region.space == Space::Private { lane as u16 } else { 0 }, offset >> 3)
+    }
+
+    pub fn byte(&self, id: RegionId, lane: usize, offset: i64) -> Byte {
+        let region = self.region(id);
+        let initial = || {
+            let stated = region.content.and_then(|(content, start)| content.byte(start.checked_add_signed(offset)?));
+            let word = match self.fill {
+                Fill::Word(word) => Some(word),
+                Fill::Varied => {
+                    Some(0x3f80_0000 | ((offset >> 2) as u32).wrapping_add(id.0 << 20).wrapping_mul(0x9e37_79b1) >> 9)
+                }
+                Fill::Unknown => None,
+            };
+            stated.or(word.filter(|_| region.takes_fill).map(|word| word.to_le_bytes()[offset as usize % 4]))
+        };
+        match self.words.get(&self.key(id, lane, offset)).map_or(Byte::Untouched, |word| word[offset as usize % 8]) {
+            _ if region.has_escaped => Byte::Unknown,
+            Byte::Untouched => initial().filter(|_| region.generation == 0).map_or(Byte::Unknown, Byte::Known),
+            byte => byte,
+        }
+    }
+
+    pub fn read(&self, id: RegionId, lane: usize, offset: i64, bytes: u8) -> Option<u64> {
+        (0..bytes).rev().try_fold(0, |bits, index| match self.byte(id, lane, offset.wrapping_add(index.into())) {
+            Byte::Known(byte) => Some(bits << 8 | u64::from(byte)),
+            _ => None,
+        })
+    }
+
+    pub fn write(&mut self, id: RegionId, lane: usize, offset: i64, bytes: impl Iterator<Item = Byte>) {
+        for (index, byte) in bytes.enumerate() {
+            let offset = offset.wrapping_add(index as i64);
+            self.words.entry(self.key(id, lane, offset)).or_default()[offset as usize % 8] = byte;
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! Barriers, and what the invocations of a workgroup do to its memory between them.
+
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+
+use super::access::Footprint;
+use super::lanes::{Cell, Mask};
+use super::memory::RegionId;
+use super::{Divergence, Machine, Race, Sample};
+use crate::ir::{AccessId, AccessKind, BarrierKind, Value};
+
+/// Workgroup memory past this many bytes of one object is not watched.
+const MAX_SHADOW: i64 = 1 << 18;
+const MAX_RACES: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Sharing {
+    shadows: FxHashMap<RegionId, Shadow>,
+    /// The accesses since the last barrier.
+    log: Vec<Logged>,
+    subgroup_barriers: u32,
+    /// Invocations that missed a barrier, so that what they do next has no known place in time.
+    absent: Mask,
+    /// Who missed which barrier, while it is not known where they went.
+    missed: Vec<(Value, Mask)>,
+    is_stopped: bool,
+    /// For each piece of a region, the last write to it: one more than an index into `log`, and the lane.
+    writers: Vec<(u32, u16)>,
+}
+
+#[derive(Default)]
+struct Shadow {
+    written: FixedBitSet,
+    /// A write went somewhere unknown in it.
+    may_be_written: bool,
+}
+
+struct Logged {
+    footprint: Footprint,
+    subgroup_barriers: u32,
+    iterations: Vec<u64>,
+    /// The first scalar that a write stores, and its width.
+    stored: (Cell, u8),
+}
+
+impl Sharing {
+    pub fn may_be_written(&mut self, region: RegionId) {
+        self.shadows.entry(region).or_default().may_be_written = true;
+    }
+
+    /// From here on, some invocation is missing from the run, so unwritten memory means nothing.
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+    }
+
+    pub fn note_stored(&mut self, access: AccessId, offset: u32, cell: &Cell, width: u8) {
+        if let Some(last) = self.log.last_mut().filter(|last| last.footprint.access == access && offset == 0) {
+            last.stored = (cell.clone(), width);
+        }
+    }
+}
+
+/// The bytes of one lane, if they are where the shadow reaches.
+#[inline(always)]
+fn bytes_of(footprint: &Footprint, lane: usize) -> Option<std::ops::Range<usize>> {
+    let offset = Some(footprint.offset(lane)).filter(|offset| (0..MAX_SHADOW - footprint.end).contains(offset))?;
+    Some((offset + footprint.first) as usize..(offset + footprint.end) as usize)
+}
+
+impl Machine<'_> {
+    pub(super) fn barrier(&mut self, barrier: Value, kind: BarrierKind, active: &Mask) {
+        match kind {
+            BarrierKind::Subgroup => return self.sharing.subgroup_barriers += 1,
+            BarrierKind::Workgroup { .. } if !self.flow.is_uncertain => self.check_arrival(barrier, active),
+            BarrierKind::Workgroup { .. } | BarrierKind::Unaligned => {}
+            BarrierKind::Unknown => self.sharing.stop(),
+        }
+        if kind != (BarrierKind::Workgroup { orders_memory: false }) {
+            self.find_races();
+        }
+        self.sharing.absent |= self.everyone - *active;
+    }
+
+    fn check_arrival(&mut self, barrier: Value, active: &Mask) {
+        for (missed, lanes) in
+            self.sharing.missed.extract_if(.., |(_, lanes)| !(*lanes & *active).is_empty()).collect::<Vec<_>>()
+        {
+            let absent = self.local_id((lanes & *active).first().unwrap_or(0));
+            self.run
+                .divergences
+                .entry(missed)
+                .and_modify(|divergence| (divergence.absent, divergence.goes_to) = (absent, Some(barrier)));
+        }
+        let missing = self.everyone - *active;
+        if let (Some(absent), Some(arrives), false) =
+            (missing.first(), active.first(), self.run.divergences.contains_key(&barrier))
+        {
+            let divergence = Divergence {
+                arrives: self.local_id(arrives),
+                absent: self.local_id(absent),
+                iterations: self.flow.iterations(),
+                goes_to: None,
+            };
+            self.run.divergences.insert(barrier, divergence);
+            self.sharing.missed.push((barrier, missing));
+        }
+    }
+
+    /// A barrier that may have run, for all invocations together or only for some.
+    pub(super) fn skip_barrier(&mut self, is_together: bool) {
+        self.find_races();
+        if !is_together {
+            self.flow.is_uncertain = true;
+            self.sharing.absent = self.everyone;
+        }
+    }
+
+    pub(super) fn share(&mut self, mut footprint: Footprint) {
+        let access = &self.body.accesses[footprint.access];
+        if access.reads() && access.is_plain {
+            self.check_written(&footprint);
+        }
+        if access.kind == AccessKind::Write {
+            self.mark_written(&footprint);
+            if !(footprint.lanes & self.sharing.absent).is_empty() && self.sharing.absent != self.everyone {
+                self.run.unwritten.retain(|_, sample| sample.object != self.memory.region(footprint.region).object);
+            }
+        }
+        footprint.lanes = footprint.lanes - self.sharing.absent;
+        if access.is_plain && !footprint.lanes.is_empty() {
+            let logged = Logged {
+                footprint,
+                subgroup_barriers: self.sharing.subgroup_barriers,
+                iterations: self.flow.iterations(),
+                stored: Default::default(),
+            };
+            self.sharing.log.push(logged);
+        }
+    }
+
+    fn check_written(&mut self, footprint: &Footprint) {
+        let is_initialized =
+            self.memory.region(footprint.region).object.is_none_or(|object| self.body.objects[object].is_initialized);
+        let shadow = self.sharing.shadows.entry(footprint.region).or_default();
+        let is_written = |bytes: std::ops::Range<usize>| {
+            bytes.end <= shadow.written.len() && shadow.written.contains_all_in_range(bytes)
+        };
+        let as_range = |(low, high): (i128, i128)| Some(usize::try_from(low).ok()?..usize::try_from(high).ok()?);
+        let is_known = self.run.unwritten.contains_key(&footprint.access) && !self.slice.watch.values;
+        if is_initialized
+            || is_known
+            || shadow.may_be_written
+            || self.sharing.is_stopped
+            || footprint.span().and_then(as_range).is_some_and(is_written)
+        {
+            return;
+        }
+        let unwritten = footprint.lanes
+            & Mask::from_fn(self.count, |lane| bytes_of(footprint, lane).is_some_and(|bytes| !is_written(bytes)));
+        self.charge_lanes(2);
+        if let Some(lane) = unwritten.first() {
+            let sample = self.sample(footprint, lane);
+            self.run.unwritten.entry(footprint.access).or_insert(sample);
+            if self.slice.watch.values && self.trial.followed == Some(footprint.access) {
+                self.poison.start(footprint, unwritten);
+            }
+        }
+    }
+
+    /// Whether nothing has written the byte at `offset` in an access that has just run.
+    pub(super) fn is_unwritten(&self, access: Value, offset: u32, lane: usize) -> bool {
+        self.place(access, offset).is_some_and(|(region, at)| {
+            self.sharing.shadows.get(&region).is_some_and(|shadow| !shadow.written.contains(at(lane) as usize))
+        })
+    }
+
+    fn mark_written(&mut self, footprint: &Footprint) {
+        let shadow = self.sharing.shadows.entry(footprint.region).or_default();
+        if shadow.may_be_written {
+            return;
+        }
+        for lane in footprint.lanes.lanes().take(if footprint.offsets.is_varying() { usize::MAX } else { 1 }) {
+            let Some(bytes) = bytes_of(footprint, lane) else { return shadow.may_be_written = true };
+            shadow.written.grow(bytes.end.next_multiple_of(1 << 12));
+            shadow.written.insert_range(bytes);
+        }
+        self.charge_lanes(2);
+    }
+
+    pub(super) fn finish_sharing(&mut self) {
+        self.find_races();
+        let Self { run, .. } = self;
+        run.unwritten_and_used.retain(|access, _| run.unwritten.contains_key(access));
+    }
+
+    /// Checks the accesses since the last barrier against each other, and forgets them.
+    fn find_races(&mut self) {
+        let (log, mut writers) = (std::mem::take(&mut self.sharing.log), std::mem::take(&mut self.sharing.writers));
+        let writes = |logged: &Logged| self.body.accesses[logged.footprint.access].writes();
+        let mut regions: Vec<RegionId> =
+            log.iter().filter(|logged| writes(logged)).map(|logged| logged.footprint.region).collect();
+        regions.sort_unstable_by_key(|region| region.0);
+        regions.dedup();
+        for region in regions {
+            let own = || log.iter().enumerate().filter(|(_, logged)| logged.footprint.region == region);
+            // The largest piece that no access splits.
+            let shift = own()
+                .fold(16, |bits, (_, logged)| {
+                    bits | logged.footprint.first
+                        | logged.footprint.end
+                        | i64::from(self.body.accesses[logged.footprint.access].alignment).max(4)
+                })
+                .trailing_zeros();
+            writers.clear();
+            for is_writing in [true, false] {
+                for (index, logged) in own().filter(|(_, logged)| writes(logged) == is_writing) {
+                    if !is_writing
+                        && logged.footprint.span().is_some_and(|(low, _)| low >> shift >= writers.len() as i128)
+                    {
+                        continue;
+                    }
+                    self.check_against_writers(&log, index, shift, &mut writers);
+                }
+            }
+        }
+        self.sharing.writers = writers;
+    }
+
+    fn check_against_writers(&mut self, log: &[Logged], index: usize, shift: u32, writers: &mut Vec<(u32, u16)>) {
+        let footprint = &log[index].footprint;
+        let is_writing = self.body.accesses[footprint.access].writes();
+        for lane in footprint.lanes.lanes() {
+            let Some(bytes) = bytes_of(footprint, lane).filter(|bytes| bytes.start.trailing_zeros() >= shift) else {
+                continue;
+            };
+            if is_writing && writers.len() < bytes.end >> shift {
+                writers.resize(bytes.end >> shift, (0, 0));
+            }
+            let end = (bytes.end >> shift).min(writers.len());
+            for writer in writers.get_mut(bytes.start >> shift..end).unwrap_or_default() {
+                let (earlier, other) = *writer;
+                if earlier != 0 && usize::from(other) != lane {
+                    self.conflict(log, [(earlier as usize - 1, other.into()), (index, lane)]);
+                }
+                if is_writing {
+                    *writer = (index as u32 + 1, lane as u16);
+                }
+            }
+        }
+        self.charge_lanes(2);
+    }
+
+    /// Two invocations touched the same bytes, and one wrote. Each is given by its index in the log and its lane.
+    #[inline(never)]
+    fn conflict(&mut self, log: &[Logged], mut pair: [(usize, usize); 2]) {
+        pair.sort_unstable();
+        let [(first, first_lane), (second, second_lane)] = pair.map(|(index, lane)| (&log[index], lane));
+        let same = |size: usize| first_lane / size == second_lane / size;
+        let key = (first.footprint.access, second.footprint.access);
+        let is_ordered = first.subgroup_barriers != second.subgroup_barriers && self.subgroup_size().is_some_and(same);
+        if is_ordered || self.body.accesses[key.0].is_atomic && self.body.accesses[key.1].is_atomic {
+            return;
+        }
+        let is_lockstep = same(self.trial.lockstep.max(1) as usize);
+        let stored = |logged: &Logged, lane| {
+            logged.stored.0.at(lane, logged.stored.1).map(|bits| (logged.footprint.offset(lane), logged.stored.1, bits))
+        };
+        let values_differ = stored(first, first_lane)
+            .zip(stored(second, second_lane))
+            .is_some_and(|(a, b)| (a.0, a.1) == (b.0, b.1) && a.2 != b.2);
+        let is_worse = |known: &Race| (values_differ, !is_lockstep) > (known.values_differ, !known.is_lockstep);
+        if self.run.races.get(&key).map_or(self.run.races.len() < MAX_RACES, is_worse) {
+            let samples = [(first, first_lane), (second, second_lane)].map(|(logged, lane)| Sample {
+                iterations: logged.iterations.clone(),
+                ..self.sample(&logged.footprint, lane)
+            });
+            self.run.races.insert(
+                key,
+                Race { samples, is_lockstep, values_differ, participants: second.footprint.lanes.count() },
+            );
+        }
+    }
+}

@@ -1,0 +1,326 @@
+//! Whether each access stays inside its object, and is aligned.
+
+use super::Facts;
+use super::atom::{AtomKind, Traits};
+use super::guards::{Guards, Item};
+use super::needs::{Basis, Condition, Need, Node};
+use super::polynomial::{Expr, Monomial, Term, Terms};
+use super::values::Symbol;
+use crate::ir::{Access, AccessId, BinaryOp, ObjectId, ObjectKind, Op, Value};
+
+/// What the launch file's buffers are aligned to, and its local arguments unless they are packed.
+const ALLOCATION_ALIGNMENT: u32 = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Assessment {
+    pub bounds: Check,
+    pub alignment: Check,
+    /// Whether each index stays inside the array that it selects from, where that is only part of the object.
+    pub subscripts: Check,
+    /// From the object's base, in bytes.
+    pub offset: Option<Expr>,
+    /// A formula that the end of the access does not exceed, where one was needed and found.
+    pub end: Option<Expr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    Proved,
+    /// It holds if the launch meets some clauses.
+    Conditional(Need),
+    Unknown(Undecided),
+}
+
+/// Why a check is undecided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Undecided {
+    Pointer,
+    LoadedPointer,
+    Width,
+    Data,
+    NoUpperBound,
+    NoLowerBound,
+    Wrapping,
+    Exceeds,
+    Alignment,
+    Budget,
+}
+
+/// One condition on the launch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Clause {
+    pub condition: Condition,
+    /// It applies only where each of these launch-wide tests has the value beside it.
+    pub when: Vec<(Value, bool)>,
+}
+
+impl Undecided {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Pointer => "the pointer may point into more than one object, or into none that is known",
+            Self::LoadedPointer => "the pointer is loaded from memory",
+            Self::Width => "how many bytes the instruction touches is not known",
+            Self::Data => "the index depends on loaded data",
+            Self::NoUpperBound => "no upper bound was found for the index",
+            Self::NoLowerBound => "the index was not shown to be at least zero",
+            Self::Wrapping => "the arithmetic of the index or of its guard may wrap",
+            Self::Exceeds => "the best bound found is past the end, and no run reached it",
+            Self::Alignment => "the offset was not shown to be aligned",
+            Self::Budget => "the analysis ran out of steps",
+        }
+    }
+}
+
+impl Assessment {
+    pub fn checks(&self) -> [Check; 3] {
+        [self.bounds, self.alignment, self.subscripts]
+    }
+}
+
+impl Facts<'_> {
+    pub fn assess(&mut self, id: AccessId) -> Assessment {
+        let access = &self.body.accesses[id];
+        let offset = access.object.and_then(|object| {
+            let (address, base) = (self.symbol(access.address)?, self.symbol(self.body.objects[object].base)?);
+            let offset = self.combined(address, base, |algebra, address, base| algebra.sub(address, base))?;
+            Some((object, self.reduced(offset, self.body.width(access.address))?))
+        });
+        let Some((object, offset)) = offset else {
+            let unknown = Check::Unknown(Undecided::Pointer);
+            return Assessment {
+                bounds: unknown,
+                alignment: unknown,
+                subscripts: Check::Proved,
+                offset: None,
+                end: None,
+            };
+        };
+        let mut end = None;
+        let bounds = self.check_bounds(id, object, offset, &mut end).unwrap_or_else(|cause| match self.steps_left {
+            0 => Check::Unknown(Undecided::Budget),
+            _ if cause >= Undecided::NoUpperBound && self.algebra.traits(offset.expr).contains(Traits::DATA) => {
+                Check::Unknown(Undecided::Data)
+            }
+            _ => Check::Unknown(cause),
+        });
+        let alignment =
+            self.check_alignment(access, object, offset.expr).unwrap_or(Check::Unknown(Undecided::Alignment));
+        Assessment { bounds, alignment, subscripts: self.check_subscripts(access), offset: Some(offset.expr), end }
+    }
+
+    /// The offsets of the first byte that counts and of the one after the last, from the access's address.
+    pub fn touched(&mut self, id: AccessId) -> Option<(i64, Expr)> {
+        self.touched_symbol(id).map(|(first, end)| (first, end.expr))
+    }
+
+    fn touched_symbol(&mut self, id: AccessId) -> Option<(i64, Symbol)> {
+        match self.kernel.used_bytes(id) {
+            Some(used) => Some((used.start.into(), Expr::of(used.end.into()).into())),
+            None if matches!(self.body.op(self.body.accesses[id].width), Op::Opaque(_)) => None,
+            None => Some((0, self.integer(self.body.accesses[id].width, false)?)),
+        }
+    }
+
+    /// The offset of an object's first byte from its base, and that of the byte after its last.
+    fn limits(&mut self, object: ObjectId) -> Result<(i64, Symbol), Undecided> {
+        let size = match (self.setting.extent(self.kernel, object), self.body.objects[object].size) {
+            (Some((first, end)), _) => return Ok((first, Expr::of(end).into())),
+            (None, Some(size)) => self.integer(size, false),
+            _ if self.kernel.is_behind_loaded_pointer(object) => return Err(Undecided::LoadedPointer),
+            _ => self.size_atom(object).map(Symbol::from),
+        };
+        Ok((0, size.ok_or(Undecided::Budget)?))
+    }
+
+    fn check_bounds(
+        &mut self,
+        id: AccessId,
+        object: ObjectId,
+        offset: Symbol,
+        end_formula: &mut Option<Expr>,
+    ) -> Result<Check, Undecided> {
+        let (first, width) = self.touched_symbol(id).ok_or(Undecided::Width)?;
+        if width.expr == Expr::of(0) {
+            return Ok(Check::Proved);
+        }
+        let (lowest, size) = self.limits(object)?;
+        let end = self
+            .combined(offset, width, |algebra, offset, width| algebra.add(offset, width))
+            .ok_or(Undecided::NoUpperBound)?;
+        let start = offset.expr.plus(first - lowest).ok_or(Undecided::NoLowerBound)?;
+        let needs = self.ledger.both(end.needs, size.needs);
+        let fits = self.algebra.range(end.expr).high <= self.algebra.range(size.expr).low;
+        if fits && self.algebra.range(start).low >= 0 && needs == Need::NOTHING {
+            return Ok(Check::Proved);
+        }
+
+        let guards = self.guards_of(self.body.accesses[id].block);
+        let mut cause = Undecided::Wrapping;
+        let established = self.established(guards, |facts| {
+            cause = Undecided::NoUpperBound;
+            let (mut all, mut is_clause) = (needs, false);
+            if !fits {
+                let bound = facts
+                    .upper_bound(end.expr, guards)
+                    .filter(|bound| !facts.is_astronomic(bound.formula) || size.expr.as_constant().is_some())?;
+                (*end_formula, cause) = (Some(bound.formula), Undecided::Exceeds);
+                let margin = facts.algebra.sub(size.expr, bound.formula)?;
+                let inside = facts.require_formula(margin, guards)?;
+                is_clause = facts.algebra.range(margin).low < 0;
+                all = [bound.needs, inside].into_iter().fold(all, |all, need| facts.ledger.both(all, need));
+            }
+            cause = Undecided::NoLowerBound;
+            let above = facts.require(start, guards)?;
+            cause = Undecided::Wrapping;
+            Some((is_clause, facts.ledger.both(all, above)))
+        });
+        match established.ok_or(cause)? {
+            // The largest value of a type says nothing of how large a table must be.
+            (true, _, basis) if basis.contains(Basis::DATA_WIDTH | Basis::CLAUSES) => Err(Undecided::Data),
+            (_, needs, basis) if basis.contains(Basis::CLAUSES) => Ok(Check::Conditional(needs)),
+            _ => Ok(Check::Proved),
+        }
+    }
+
+    fn check_subscripts(&mut self, access: &Access) -> Check {
+        let mut needs = Need::NOTHING;
+        for pair in self.body.list(access.subscripts).chunks(2) {
+            let within = self.integer(pair[0], true).zip(self.integer(pair[1], false)).and_then(|(index, length)| {
+                let margin =
+                    self.combined(length, index, |algebra, length, index| algebra.sub(length, index)?.plus(-1))?;
+                let open = [index.expr, margin.expr].map(|expr| {
+                    self.ledger.need(if self.algebra.range(expr).low < 0 {
+                        Node::Nonnegative(expr)
+                    } else {
+                        Node::Nothing
+                    })
+                });
+                Some(open.into_iter().fold(margin.needs, |all, need| self.ledger.both(all, need)))
+            });
+            let Some(within) = within else { return Check::Unknown(Undecided::Budget) };
+            needs = self.ledger.both(needs, within);
+        }
+        if needs == Need::NOTHING {
+            return Check::Proved;
+        }
+        let guards = self.guards_of(access.block);
+        match self.established(guards, |_| Some(((), needs))) {
+            Some((_, needs, basis)) if basis.contains(Basis::CLAUSES) => Check::Conditional(needs),
+            Some(_) => Check::Proved,
+            None => Check::Unknown(Undecided::NoUpperBound),
+        }
+    }
+
+    /// What an object's base is known to be modulo a power of two: that power, and the remainder.
+    pub fn base_alignment(&self, object: ObjectId) -> Option<(u32, u64)> {
+        let declared = &self.body.objects[object];
+        match self.setting.allocation_of(self.kernel, object) {
+            Some((allocation, offset)) if declared.kind != ObjectKind::DynamicShared => {
+                Some((ALLOCATION_ALIGNMENT, allocation.address.wrapping_add(offset)))
+            }
+            _ => declared.alignment.map(|alignment| (alignment, 0)),
+        }
+    }
+
+    /// The part of `expr` that is not certainly a multiple of `alignment`.
+    pub fn residue(&mut self, expr: Expr, alignment: u32) -> Option<Expr> {
+        let open =
+            self.algebra.filter(expr, |algebra, term| algebra.term_trailing_zeros(term) < alignment.trailing_zeros());
+        open.plus(expr.constant.rem_euclid(alignment.into()))
+    }
+
+    /// Wrapping does not change the low bits, so alignment needs nothing of it.
+    fn check_alignment(&mut self, access: &Access, object: ObjectId, offset: Expr) -> Option<Check> {
+        let (alignment, declared) = (access.alignment, &self.body.objects[object]);
+        if alignment == 1 {
+            return Some(Check::Proved);
+        }
+        let address = match self.base_alignment(object) {
+            Some((known, start)) if known >= alignment => offset.plus((start % u64::from(alignment)) as i64)?,
+            None if !self.kernel.is_behind_loaded_pointer(object) => {
+                self.symbol(declared.base).and_then(|base| self.algebra.add(base.expr, offset))?
+            }
+            _ => return None,
+        };
+        let mut residue = self.residue(address, alignment)?;
+        if !self.algebra.is_formula(residue) {
+            residue = self
+                .algebra
+                .without_remainders(residue)
+                .and_then(|whole| self.residue(whole, alignment))
+                .filter(|&whole| self.algebra.terms(whole).len() < self.algebra.terms(residue).len())
+                .unwrap_or(residue);
+        }
+        if let Some(constant) = residue.as_constant() {
+            return (constant == 0).then_some(Check::Proved);
+        }
+        // Each factor that the host decides must be aligned on its own, whatever varying value it is multiplied by.
+        let mut factors: Vec<(Monomial, Terms)> = Vec::new();
+        for term in self.algebra.all_terms(residue) {
+            let part = |is_varying| {
+                Monomial::from_atoms(
+                    term.monomial
+                        .atoms()
+                        .filter(|&atom| self.algebra[atom].traits.contains(Traits::VARYING) == is_varying),
+                )
+            };
+            let (varying, fixed) = (part(true)?, part(false)?);
+            let known_zeros: u32 = varying.atoms().map(|atom| u32::from(self.algebra[atom].trailing_zeros)).sum();
+            let term = Term { monomial: fixed, coefficient: term.coefficient.checked_mul(1 << known_zeros.min(31))? };
+            match factors.iter_mut().find(|(other, _)| *other == varying) {
+                Some((_, terms)) => terms.push(term),
+                None => factors.push((varying, Terms::from_slice(&[term]))),
+            }
+        }
+        let mut needs = Need::NOTHING;
+        for (_, terms) in factors {
+            let formula = self.algebra.collect(terms, 0).filter(|formula| {
+                formula.as_constant().is_none() && !self.algebra.traits(*formula).contains(Traits::ADDRESS)
+            })?;
+            let clause = self.ledger.need(Node::Clause(Condition::MultipleOf(formula, alignment)));
+            needs = self.ledger.both(needs, clause);
+        }
+        Some(Check::Conditional(needs))
+    }
+
+    /// The clauses under which a check of an access holds.
+    pub fn clauses(&mut self, access: AccessId, check: Check) -> Vec<Clause> {
+        let Check::Conditional(needs) = check else { return Vec::new() };
+        let guards = self.guards_of(self.body.accesses[access].block);
+        let when = self.launch_tests(guards);
+        self.conditions(needs, guards).into_iter().map(|condition| Clause { condition, when: when.clone() }).collect()
+    }
+
+    /// The launch-wide tests that lead to a place, but for those such as `n > 0` that only an empty launch fails.
+    fn launch_tests(&self, guards: Guards) -> Vec<(Value, bool)> {
+        let is_trivial = |test: Value, truth: bool| match self.body.op(test) {
+            Op::Binary(BinaryOp::ULt | BinaryOp::ULe | BinaryOp::SLt | BinaryOp::SLe, a, b) => {
+                self.body.constant(if truth { a } else { b }).is_some_and(|least| least <= 1)
+            }
+            _ => false,
+        };
+        let tests = self
+            .guards
+            .items(guards)
+            .filter_map(|item| if let Item::Given(test, truth) = item { Some((test, truth)) } else { None });
+        let mut tests: Vec<_> = tests.filter(|&(test, truth)| !is_trivial(test, truth)).collect();
+        tests.sort_unstable();
+        tests.dedup();
+        tests
+    }
+
+    /// The object whose size a condition asks for, and the least size.
+    pub fn size_clause(&mut self, condition: Condition) -> Option<(ObjectId, Expr)> {
+        let Condition::Nonnegative(margin) = condition else { return None };
+        let (atom, object) = self.algebra.atoms_of(margin).find_map(|atom| {
+            if let AtomKind::Size(object) = self.algebra[atom].kind { Some((atom, object)) } else { None }
+        })?;
+        let (cofactor, rest) = self.algebra.split(margin, atom);
+        (cofactor == Expr::of(1)).then(|| Some((object, self.algebra.scale(rest, -1)?)))?
+    }
+
+    /// The polynomial of an IR value, modulo its width.
+    pub fn expr(&mut self, value: Value) -> Option<Expr> {
+        self.symbol(value).map(|symbol| symbol.expr)
+    }
+}

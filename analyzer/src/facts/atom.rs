@@ -1,0 +1,290 @@
+//! The unknowns that polynomials are made of, and the operations that give new ones.
+
+use bitflags::bitflags;
+
+use super::interval::Interval;
+use super::needs::Need;
+use super::polynomial::{Algebra, Expr};
+use crate::ir::{BlockId, Builtin, ObjectId, Value};
+
+/// An atom that can be larger than this may well overflow whatever it is added to.
+pub(super) const SMALL: i128 = 1 << 24;
+
+/// One more than an index into the atoms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AtomId(pub(super) u16);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Atom {
+    pub kind: AtomKind,
+    pub range: Interval,
+    pub trailing_zeros: u8,
+    pub traits: Traits,
+    /// Grows with the point in the kernel from which on the atom has its value.
+    pub(super) rank: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AtomKind {
+    /// The unsigned value of an IR value that is the same for the whole launch.
+    Given(Value),
+    /// The bytes from an object's base to the end of the memory that the host provides.
+    Size(ObjectId),
+    Builtin(Builtin),
+    /// How many times the loop with this header has gone round.
+    Counter(BlockId),
+    /// The unsigned value of an IR value about which nothing more is known.
+    Opaque(Value),
+    /// What lies at an address in memory that the kernel does not write.
+    Loaded {
+        address: Expr,
+        width: u8,
+        needs: Need,
+    },
+    /// Rounded down. The divisor is positive, and the dividend fits `bits` bits.
+    Quotient {
+        of: Expr,
+        by: Expr,
+        bits: u8,
+    },
+    /// From 0 to below the divisor. It is the remainder of `of` only where `needs` hold.
+    Remainder {
+        of: Expr,
+        by: Expr,
+        needs: Need,
+    },
+    /// A quotient or remainder that rounds toward zero, of operands that may be negative.
+    Truncated {
+        of: Expr,
+        by: Expr,
+        is_remainder: bool,
+    },
+    /// Two to the power of an IR value, or of `most` if that is less.
+    PowerOfTwo {
+        exponent: Value,
+        most: u8,
+    },
+    Min(Expr, Expr),
+    Max(Expr, Expr),
+    /// From 0 to the lesser of two values.
+    AtMost(Expr, Expr, Value),
+    /// What a machine integer holds of a value.
+    Wrapped {
+        of: Expr,
+        width: u8,
+        is_signed: bool,
+    },
+    /// One of the arms of a select, or of a phi's forward edges.
+    Choice(Value),
+    /// A loop's phi that does not move by a fixed step.
+    Carried {
+        phi: Value,
+        is_signed: bool,
+    },
+}
+
+bitflags! {
+    /// What an atom depends on.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Traits: u8 {
+        /// It differs within a launch.
+        const VARYING = 1;
+        const GROUP = 1 << 1;
+        const COUNTER = 1 << 2;
+        const DATA = 1 << 3;
+        /// It may be near the limits of its type in an ordinary run.
+        const WILD = 1 << 4;
+        const ADDRESS = 1 << 5;
+        /// An argument or a specialization constant.
+        const INPUT = 1 << 6;
+    }
+}
+
+impl AtomId {
+    pub(super) fn signature(self) -> u64 {
+        1 << (self.0 % 64)
+    }
+}
+
+impl std::ops::Index<AtomId> for Algebra {
+    type Output = Atom;
+
+    fn index(&self, atom: AtomId) -> &Atom {
+        &self.atoms[usize::from(atom.0) - 1]
+    }
+}
+
+impl Algebra {
+    /// An atom comes after all that it is defined by.
+    pub(super) fn order(&self, atom: AtomId) -> (u32, AtomId) {
+        (self[atom].rank, atom)
+    }
+
+    /// The atom as an expression, or its value if its range has only one.
+    pub(super) fn atom(&mut self, mut atom: Atom) -> Option<Expr> {
+        if atom.range.low == atom.range.high {
+            return atom.range.low.try_into().ok().map(Expr::of);
+        }
+        if atom.range.magnitude() <= SMALL {
+            atom.traits.remove(Traits::WILD);
+        }
+        let next = AtomId((self.atoms.len() + 1).try_into().ok()?);
+        let id = *self.atom_ids.entry(atom.kind).or_insert(next);
+        self.atoms.extend((id == next).then_some(atom));
+        Some(self.of_atom(id))
+    }
+
+    /// An atom that is a function of two expressions.
+    pub(super) fn derived(
+        &mut self,
+        kind: AtomKind,
+        range: Interval,
+        trailing_zeros: u32,
+        [a, b]: [Expr; 2],
+    ) -> Option<Expr> {
+        let (traits, rank) = (self.traits(a) | self.traits(b), self.rank(a).max(self.rank(b)));
+        self.atom(Atom {
+            kind,
+            range,
+            trailing_zeros: trailing_zeros.min(64) as u8,
+            traits: traits - Traits::ADDRESS,
+            rank,
+        })
+    }
+
+    pub fn kind(&self, expr: Expr) -> Option<AtomKind> {
+        self.as_atom(expr).map(|atom| self[atom].kind)
+    }
+
+    /// `of / by`, rounded down, for a positive divisor.
+    pub fn quotient(&mut self, of: Expr, by: Expr) -> Option<Expr> {
+        self.quotient_within(of, by, 0)
+    }
+
+    /// The same, where `bits` is 0 or the dividend is known to be below `2^bits`.
+    pub(super) fn quotient_within(&mut self, of: Expr, by: Expr, bits: u8) -> Option<Expr> {
+        if let Some(exact) = self.divide_exactly(of, by) {
+            return Some(exact);
+        }
+        let mut range = self.range(of);
+        let bits = if bits > 0 && range.high >> bits != 0 { bits } else { 0 };
+        if bits > 0 {
+            range = range.within(Interval::new(range.low.min(0), (1_i128 << bits) - 1));
+        }
+        let range = range.divided_by(self.range(by));
+        match by.as_constant() {
+            Some(..=0) => None,
+            Some(divisor)
+                if range.low != range.high
+                    && let Some(simpler) = self.simpler_quotient(of, divisor, bits) =>
+            {
+                Some(simpler)
+            }
+            _ => self.derived(AtomKind::Quotient { of, by, bits }, range, 0, [of, by]),
+        }
+    }
+
+    fn simpler_quotient(&mut self, of: Expr, divisor: i64, bits: u8) -> Option<Expr> {
+        // Whole multiples come out, if what is left has only one quotient.
+        let whole = self.filter(of, |_, term| term.coefficient % divisor == 0);
+        let rest = self.sub(of, whole)?;
+        let rest_range = self.range(rest).divided_by(Interval::point(divisor));
+        if rest_range.low == rest_range.high {
+            return self.map(whole, |coefficient| Some(coefficient / divisor))?.plus(rest_range.low.try_into().ok()?);
+        }
+        let common = num_integer::gcd(self.content(of), divisor);
+        if common > 1 {
+            let reduced = self.map(of, |coefficient| Some(coefficient.div_euclid(common)))?;
+            return self.quotient_within(reduced, Expr::of(divisor / common), bits);
+        }
+        // So that the copies of an unrolled loop share one atom.
+        if of.constant >= divisor && self.range(of.without_constant()).low >= 0 {
+            return self
+                .quotient_within(of.plus(of.constant % divisor - of.constant)?, Expr::of(divisor), bits)?
+                .plus(of.constant / divisor);
+        }
+        if let Some(AtomKind::Quotient { of: inner, by, bits }) = self.kind(of) {
+            let by = self.scale(by, divisor)?;
+            return self.quotient_within(inner, by, bits);
+        }
+        // Compilers divide by multiplying with a rounded-up reciprocal, which is exact below some bound.
+        let multiplier =
+            Some(self.content(of)).filter(|&multiplier| multiplier >= 1 << 8 && of.constant % multiplier == 0)?;
+        let (dividend, real) =
+            (self.map(of, |coefficient| Some(coefficient / multiplier))?, num_integer::div_ceil(divisor, multiplier));
+        let (error, range) = (i128::from(multiplier) * i128::from(real) - i128::from(divisor), self.range(dividend));
+        (range.low >= 0 && error.checked_mul(range.high)? < divisor.into())
+            .then(|| self.quotient(dividend, Expr::of(real)))?
+    }
+
+    /// `of` modulo a positive divisor, where `needs` hold. The result is below the divisor even where they do not.
+    pub(super) fn remainder(&mut self, of: Expr, by: Expr, needs: Need) -> Option<Expr> {
+        let Some(divisor) = by.as_constant() else {
+            let range = Interval::new(0, self.range(by).high.max(2) - 1);
+            return self.derived(AtomKind::Remainder { of, by, needs }, range, 0, [of, by]);
+        };
+        (divisor > 0).then_some(())?;
+        let of = self.filter(of, |_, term| term.coefficient % divisor != 0).plus(of.constant.rem_euclid(divisor))?;
+        if of.as_constant().is_some()
+            || needs == Need::NOTHING && Interval::new(0, divisor - 1).contains(self.range(of))
+        {
+            return Some(of);
+        }
+        let common = num_integer::gcd(self.content(of), divisor);
+        if common > 1 {
+            let reduced = self.map(of, |coefficient| Some(coefficient.div_euclid(common)))?;
+            let inner = self.remainder(reduced, Expr::of(divisor / common), needs)?;
+            return self.scale(inner, common)?.plus(of.constant % common);
+        }
+        let trailing_zeros = self.trailing_zeros(of).min(divisor.trailing_zeros());
+        let range = Interval::new(0, divisor - (1 << trailing_zeros));
+        self.derived(AtomKind::Remainder { of, by, needs }, range, trailing_zeros, [of, by])
+    }
+
+    pub(super) fn extreme(&mut self, a: Expr, b: Expr, is_min: bool) -> Option<Expr> {
+        let difference = self.sub(a, b).map_or(Interval::ANY, |difference| self.range(difference));
+        if difference.low >= 0 || difference.high <= 0 {
+            return Some(if (difference.high <= 0) == is_min { a } else { b });
+        }
+        let (x, y, trailing_zeros) = (self.range(a), self.range(b), self.trailing_zeros(a).min(self.trailing_zeros(b)));
+        match is_min {
+            true => self.derived(
+                AtomKind::Min(a, b),
+                Interval::new(x.low.min(y.low), x.high.min(y.high)),
+                trailing_zeros,
+                [a, b],
+            ),
+            false => self.derived(
+                AtomKind::Max(a, b),
+                Interval::new(x.low.max(y.low), x.high.max(y.high)),
+                trailing_zeros,
+                [a, b],
+            ),
+        }
+    }
+
+    /// The lesser or greater of two formulas, with what they share kept outside so that it can cancel.
+    pub(super) fn factored_extreme(&mut self, a: Expr, b: Expr, is_min: bool) -> Option<Expr> {
+        let shared = self.filter(a, |algebra, term| algebra.terms(b).contains(&term));
+        let shared = shared.plus(if a.without_constant() == shared { b.constant } else { a.constant })?;
+        let (a, b) = (self.sub(a, shared)?, self.sub(b, shared)?);
+        let common =
+            [self.content(b), a.constant, b.constant].into_iter().fold(self.content(a), num_integer::gcd).max(1);
+        let [a, b] = [a, b].map(|expr| self.map(expr, |coefficient| Some(coefficient / common)));
+        let extreme = self.extreme(a?, b?, is_min)?;
+        self.add_scaled(shared, extreme, common)
+    }
+
+    /// The same value with each plain remainder written as `of - by * (of / by)`, which may make terms cancel.
+    pub(super) fn without_remainders(&mut self, mut expr: Expr) -> Option<Expr> {
+        let atoms: smallvec::SmallVec<[AtomId; 8]> = self.atoms_of(expr).collect();
+        for atom in atoms {
+            if let AtomKind::Remainder { of, by, needs: Need::NOTHING } = self[atom].kind {
+                let (quotient, minus_by) = (self.quotient(of, by)?, self.scale(by, -1)?);
+                let value = self.add_product(of, quotient, minus_by)?;
+                expr = self.substitute(expr, atom, value)?;
+            }
+        }
+        Some(expr)
+    }
+}

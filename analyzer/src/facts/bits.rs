@@ -1,0 +1,232 @@
+//! Shifts and masks, as the arithmetic that compilers make them from.
+
+use super::Facts;
+use super::atom::{Atom, AtomKind, Traits};
+use super::interval::Interval;
+use super::needs::Need;
+use super::polynomial::Expr;
+use super::values::Symbol;
+use crate::ir::arithmetic::{mask, signed};
+use crate::ir::{BinaryOp, Op, Scope, Value};
+
+impl Facts<'_> {
+    pub(super) fn shift(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
+        let (symbol, width, is_signed) = (self.symbol(a)?, self.body.width(a), op == BinaryOp::AShr);
+        let by = self.integer(b, false)?;
+        let Some(count) = by.expr.as_constant().filter(|_| by.needs == Need::NOTHING) else {
+            return self.variable_shift(op, a, b, by);
+        };
+        let count = u8::try_from(count).ok().filter(|&count| count < width.min(63) || is_signed && count == 63)?;
+        if op == BinaryOp::Shl {
+            return Some(Symbol { expr: self.algebra.scale(symbol.expr, 1 << count)?, ..symbol });
+        }
+        // A shift left and back extends a narrower value.
+        let zeros = self
+            .algebra
+            .all_terms(symbol.expr)
+            .map(|term| term.coefficient.trailing_zeros() as u8)
+            .min()
+            .unwrap_or(0)
+            .min(width / 2);
+        if zeros >= count && zeros == width / 2 {
+            let narrow = Symbol { expr: self.algebra.map(symbol.expr, |number| Some(number >> zeros))?, ..symbol };
+            let narrow = self
+                .reduced(narrow, width - zeros)
+                .and_then(|narrow| self.interpreted(narrow, width - zeros, is_signed))?;
+            return Some(Symbol { expr: self.algebra.scale(narrow.expr, 1 << (zeros - count))?, ..narrow });
+        }
+        if let Some(quotient) = self.reciprocal_division(a, count, is_signed) {
+            return Some(quotient);
+        }
+        // The sign bit of a value that is taken to be small, as the lowering of a signed division asks for it.
+        let is_signed = is_signed
+            || count == width - 1 && self.is_tame(symbol.expr, width) && self.algebra.range(symbol.expr).low >= 0;
+        let number = self.interpreted(symbol, width, is_signed)?;
+        Some(Symbol {
+            expr: self.algebra.quotient_within(
+                number.expr,
+                Expr::of(1 << count.min(62)),
+                width - u8::from(is_signed),
+            )?,
+            ..number
+        })
+        .filter(|quotient| {
+            count < 63
+                || quotient.expr.as_constant().is_some()
+                || self.algebra.range(number.expr).magnitude() <= 1 << 62
+        })
+    }
+
+    /// `(x * magic) >> (width + count)`, where that equals a division for every `x` that is not negative.
+    fn reciprocal_division(&mut self, shifted: Value, count: u8, is_signed: bool) -> Option<Symbol> {
+        let body = self.body;
+        // A signed multiplier with its top bit set is made up for by adding `x`.
+        let (product, added) = match body.op(shifted) {
+            Op::Binary(BinaryOp::Add, x, y) => [(x, Some(y)), (y, Some(x))]
+                .into_iter()
+                .find(|pair| matches!(body.op(pair.0), Op::Binary(BinaryOp::SMulHigh, ..)))?,
+            _ => (shifted, None),
+        };
+        let Op::Binary(op @ (BinaryOp::UMulHigh | BinaryOp::SMulHigh), x, magic) = body.op(product) else {
+            return None;
+        };
+        let (magic, width) = (body.constant(magic)?, body.width(x));
+        let is_negative = op.is_signed() && signed(magic, width) < 0;
+        (added == is_negative.then_some(x) && (op.is_signed() || !is_signed)).then_some(())?;
+        self.divided_by_reciprocal(x, magic, count, op.is_signed())
+    }
+
+    pub(super) fn divided_by_reciprocal(&mut self, x: Value, magic: u64, count: u8, is_signed: bool) -> Option<Symbol> {
+        let width = self.body.width(x);
+        let (power, bits) = (1_u128.checked_shl((width + count).into())?, width - u8::from(is_signed));
+        let (divisor, number) = (power.checked_div(magic.into())? + 1, self.integer(x, is_signed)?);
+        let range = self.algebra.range(number.expr);
+        let (error, most) = (divisor.checked_mul(magic.into())? - power, range.high.min((1 << bits) - 1) as u128);
+        (range.low >= 0 && error.checked_mul(most)? < power).then_some(())?;
+        Some(Symbol {
+            expr: self.algebra.quotient_within(number.expr, Expr::of(divisor.try_into().ok()?), bits)?,
+            ..number
+        })
+    }
+
+    /// The upper half of a product.
+    pub(super) fn high_product(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
+        let (width, is_signed) = (self.body.width(a), op.is_signed());
+        let magic = self.body.constant(b).filter(|&magic| !is_signed || signed(magic, width) > 0);
+        magic.and_then(|magic| self.divided_by_reciprocal(a, magic, 0, is_signed)).or_else(|| {
+            let (x, y, power) =
+                (self.integer(a, is_signed)?, self.integer(b, is_signed)?, 1_i64.checked_shl(width.into())?);
+            self.combined(x, y, |algebra, x, y| {
+                algebra.mul(x, y).and_then(|product| algebra.quotient(product, Expr::of(power)))
+            })
+        })
+    }
+
+    fn variable_shift(&mut self, op: BinaryOp, a: Value, b: Value, by: Symbol) -> Option<Symbol> {
+        let (width, counts) = (self.body.width(a), self.algebra.range(by.expr));
+        let most = if by.needs == Need::NOTHING { counts.high.min(width.into()) } else { width.into() };
+        let power = self.algebra.atom(Atom {
+            kind: AtomKind::PowerOfTwo { exponent: b, most: width },
+            range: Interval::new(1, 1_i128 << most),
+            trailing_zeros: 0,
+            traits: self.algebra.traits(by.expr)
+                | if self.body.insts[b].scope == Scope::Launch {
+                    Traits::empty()
+                } else {
+                    Traits::VARYING | Traits::WILD
+                },
+            rank: if self.body.insts[b].scope == Scope::Launch { 0 } else { super::values::rank_of(b) },
+        })?;
+        let number = if op == BinaryOp::Shl { self.symbol(a)? } else { self.integer(a, op == BinaryOp::AShr)? };
+        let expr = if op == BinaryOp::Shl {
+            self.algebra.mul(number.expr, power)
+        } else {
+            self.algebra.quotient_within(number.expr, power, width)
+        };
+        Some(Symbol { expr: expr?, ..number })
+    }
+
+    pub(super) fn and(&mut self, value: Value, a: Value, b: Value) -> Option<Symbol> {
+        let (x, y, width) = (self.symbol(a)?, self.symbol(b)?, self.body.width(a));
+        let (x, y) = if x.expr.as_constant().is_some() { (y, x) } else { (x, y) };
+        let Some(bits) =
+            y.expr.as_constant().filter(|_| y.needs == Need::NOTHING).map(|bits| bits as u64 & mask(width))
+        else {
+            let trailing_zeros = self.algebra.trailing_zeros(x.expr).max(self.algebra.trailing_zeros(y.expr));
+            let (x, y) = (self.interpreted(x, width, false)?, self.interpreted(y, width, false)?);
+            return self.at_most(value, x, y, trailing_zeros);
+        };
+        // Bits that are zero anyway may as well be kept, which can make the mask one run.
+        let known_zeros = self.algebra.trailing_zeros(x.expr).min(width.into()) as u8;
+        let bits =
+            if known_zeros > 0 && bits >> known_zeros.min(63) & 1 == 1 { bits | mask(known_zeros) } else { bits };
+        let (low, high) = (bits.trailing_zeros().min(62) as u8, (64 - bits.leading_zeros()) as u8);
+        if bits == 0 || (bits >> low).count_ones() != u32::from(high.saturating_sub(low)) {
+            return self.opaque(value, Interval::new(0, bits), low.into()).map(Symbol::from);
+        }
+        // The run of bits from `low` to `high` is `(x mod 2^high) / 2^low * 2^low`.
+        let kept = match high {
+            _ if high == width => x,
+            // Optimisers also clear the top bits of a value that they know to be small.
+            _ if high >= 28 && self.is_tame(x.expr, width) => {
+                self.reduced(x, high).and_then(|narrow| self.interpreted_as_small(narrow, high))?
+            }
+            _ => self.remainder(x, Expr::of(1_i64.checked_shl(high.into()).filter(|&power| power > 0)?))?,
+        };
+        let quotient = self.algebra.quotient(kept.expr, Expr::of(1 << low))?;
+        Some(Symbol { expr: self.algebra.scale(quotient, 1 << low)?, ..kept })
+    }
+
+    /// The low `bits` bits of a value, as an unsigned number.
+    fn interpreted_as_small(&mut self, symbol: Symbol, bits: u8) -> Option<Symbol> {
+        if self.is_usually_nonnegative(symbol.expr) {
+            self.assumed_within(symbol, Interval::of_type(bits, false))
+        } else {
+            self.interpreted(symbol, bits, false)
+        }
+    }
+
+    fn at_most(&mut self, value: Value, x: Symbol, y: Symbol, trailing_zeros: u32) -> Option<Symbol> {
+        let range = Interval::new(0, self.algebra.range(x.expr).high.min(self.algebra.range(y.expr).high).max(0));
+        if self.body.insts[value].scope == Scope::Launch {
+            return None;
+        }
+        self.combined(x, y, |algebra, x, y| {
+            algebra.derived(AtomKind::AtMost(x, y, value), range, trailing_zeros, [x, y])
+        })
+    }
+
+    /// `or` and `xor`, which add where no bit is set on both sides.
+    pub(super) fn or(&mut self, value: Value, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
+        let (x, y, width) = (self.symbol(a)?, self.symbol(b)?, self.body.width(a));
+        if op == BinaryOp::Xor && y.expr == Expr::of(-1) {
+            return self.combined(y, x, |algebra, minus_one, x| algebra.sub(minus_one, x));
+        }
+        let [(x, x_bits), (y, y_bits)] = [x, y].map(|symbol| (symbol, self.possible_bits(symbol.expr, width)));
+        if x_bits & y_bits == 0 {
+            return self.combined(x, y, |algebra, x, y| algebra.add(x, y));
+        }
+        // Only the bits that the smaller operand can have change, and they may come out as anything.
+        let ((large, small), changed) = (if x_bits < y_bits { (y, x) } else { (x, y) }, x_bits.min(y_bits));
+        let span = Some(mask(64 - changed.leading_zeros() as u8)).filter(|&span| span < mask(width.min(62)))?;
+        (self.body.insts[value].scope != Scope::Launch).then_some(())?;
+        let low_bits = (x_bits | y_bits) & span;
+        let kind = AtomKind::AtMost(Expr::of(low_bits as i64), Expr::of(low_bits as i64), value);
+        let low = self.algebra.derived(
+            kind,
+            Interval::new(0, low_bits),
+            low_bits.trailing_zeros(),
+            [large.expr, small.expr],
+        )?;
+        self.combined(large, small, |algebra, large, _| {
+            let high = algebra.quotient(large, Expr::of(span as i64 + 1))?;
+            algebra.add_scaled(low, high, span as i64 + 1)
+        })
+    }
+
+    /// The bits that may be set in a value.
+    fn possible_bits(&self, expr: Expr, width: u8) -> u64 {
+        let (mut bits, mut may_carry) = (0, false);
+        for term in self.algebra.all_terms(expr) {
+            let range = self.algebra.term_range(term);
+            let top = u64::try_from(range.high)
+                .ok()
+                .filter(|_| range.low >= 0)
+                .map_or(u64::MAX, |high| mask(64 - high.leading_zeros() as u8));
+            let own = if range.low == range.high {
+                range.low as u64
+            } else {
+                top & u64::MAX.unbounded_shl(self.algebra.term_trailing_zeros(term))
+            };
+            // From the first bit that two terms share, a carry may set any.
+            may_carry |= bits & own != 0;
+            bits |= own | (bits & own).wrapping_neg();
+        }
+        let range = self.algebra.range(expr);
+        let top = u64::try_from(range.high)
+            .ok()
+            .filter(|_| may_carry && range.low >= 0)
+            .map_or(u64::MAX, |high| mask(64 - high.leading_zeros() as u8));
+        bits & top & mask(width)
+    }
+}

@@ -1,0 +1,277 @@
+//! What a value depends on that nobody stated. This decides whether a fault is the kernel's own.
+
+use bitflags::bitflags;
+use cranelift_entity::EntityRef;
+use fixedbitset::FixedBitSet;
+
+use crate::ir::arithmetic::mask;
+use crate::ir::{AccessId, BinaryOp, BlockId, Builtin, ObjectKind, Op, Space, UnaryOp, Value};
+use crate::kernel::Kernel;
+use crate::launch::Setting;
+
+bitflags! {
+    /// The kinds of unstated thing.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Causes: u8 {
+        const ARGUMENT = 1;
+        const SPEC = 1 << 1;
+        const WORKGROUP_SIZE = 1 << 2;
+        const GRID = 1 << 3;
+        const SUBGROUP_SIZE = 1 << 4;
+        const DATA = 1 << 5;
+        /// Data whose range the kernel itself sets, by a mask, a clamp or the sign of a byte.
+        const CLAMPED_DATA = 1 << 6;
+    }
+}
+
+/// All that some values are computed from.
+#[derive(Clone, Debug, Default)]
+pub struct Dependence {
+    pub causes: Causes,
+    /// One bit for each axis of the local id; the lane and the subgroup count as all three.
+    pub local_axes: u8,
+    pub group_axes: u8,
+    /// The headers of the loops whose phis are used.
+    pub loops: Vec<BlockId>,
+    /// The arguments and specialization constants, stated or not.
+    pub inputs: Vec<Value>,
+    /// Whether anything loaded is used, stated or not.
+    pub is_loaded: bool,
+}
+
+struct Walk<'a> {
+    kernel: &'a Kernel,
+    setting: &'a Setting,
+    found: Dependence,
+    /// Each value twice: as itself, and as something that is clamped later.
+    seen: FixedBitSet,
+    pending: Vec<(Value, bool)>,
+    /// Whether the tests that end a loop count for the values that it carries.
+    follows_loop_tests: bool,
+}
+
+impl Dependence {
+    /// What `values` depend on, the tests that decide how far their loops run included.
+    pub fn of(kernel: &Kernel, setting: &Setting, values: impl IntoIterator<Item = Value>) -> Self {
+        Walk::run(kernel, setting, values, true)
+    }
+
+    /// What `values` are computed from in one iteration.
+    pub fn of_data(kernel: &Kernel, setting: &Setting, values: impl IntoIterator<Item = Value>) -> Self {
+        Walk::run(kernel, setting, values, false)
+    }
+
+    /// What decides where an access goes: its address, and those guards that limit the ids and counters in it.
+    /// Other guards only decide whether it is reached.
+    pub fn of_access(kernel: &Kernel, setting: &Setting, id: AccessId) -> Self {
+        let access = &kernel.body.accesses[id];
+        let mut index = Self::of(kernel, setting, kernel.body.operands(access.inst));
+        for test in Self::tests_before(kernel, access.block) {
+            let test = Self::of_data(kernel, setting, [test]);
+            let shares =
+                test.local_axes & index.local_axes != 0 || test.loops.iter().any(|header| index.loops.contains(header));
+            // A test on a sum with another id or counter in it is passed by every value of the index, sooner or later.
+            let has_own = test.group_axes & !index.group_axes != 0
+                || test.loops.iter().any(|header| !index.loops.contains(header));
+            if shares && !has_own {
+                index.causes |= test.causes;
+                index.inputs.extend(test.inputs);
+            } else if test.is_loaded && index.causes.contains(Causes::CLAMPED_DATA) {
+                index.causes |= Causes::DATA;
+            }
+        }
+        index
+    }
+
+    /// The conditions that decide whether a block runs, taken apart at `and` and `or`.
+    pub fn tests_before(kernel: &Kernel, block: BlockId) -> Vec<Value> {
+        let body = &kernel.body;
+        let mut pending: Vec<Value> = kernel
+            .control()
+            .all_deciders(block)
+            .into_iter()
+            .filter_map(|decider| body.blocks[decider].exit.condition())
+            .collect();
+        let (mut seen, mut tests) = (FixedBitSet::with_capacity(body.insts.len()), Vec::new());
+        while let Some(test) = pending.pop() {
+            match body.op(test) {
+                _ if seen.put(test.index()) => {}
+                Op::Const(_) | Op::Undefined => {}
+                Op::Binary(BinaryOp::And | BinaryOp::Or | BinaryOp::Xor, ..) | Op::Select(..) => {
+                    pending.extend(body.operands(test))
+                }
+                Op::Phi(_) if kernel.cfg.loop_end(body.block_of(test)).is_none() => {
+                    pending.extend(body.operands(test));
+                    pending.extend(merge_tests(kernel, body.block_of(test)));
+                }
+                _ => tests.push(test),
+            }
+        }
+        tests
+    }
+}
+
+/// The conditions that decide by which edge a block is entered.
+fn merge_tests(kernel: &Kernel, block: BlockId) -> Vec<Value> {
+    let (cfg, body) = (&kernel.cfg, &kernel.body);
+    let forward: Vec<BlockId> = cfg.predecessors(block).iter().copied().filter(|&from| from < block).collect();
+    let Some(dominator) = cfg.dominator(block).filter(|_| forward.len() > 1) else { return Vec::new() };
+    let deciders = forward.iter().flat_map(|&from| kernel.control().all_deciders(from).into_iter().chain([from]));
+    deciders
+        .filter(|&decider| (dominator..block).contains(&decider))
+        .filter_map(|decider| body.blocks[decider].exit.condition())
+        .collect()
+}
+
+impl Walk<'_> {
+    fn run(
+        kernel: &Kernel,
+        setting: &Setting,
+        values: impl IntoIterator<Item = Value>,
+        follows_loop_tests: bool,
+    ) -> Dependence {
+        let (seen, pending) = (
+            FixedBitSet::with_capacity(2 * kernel.body.insts.len()),
+            values.into_iter().map(|value| (value, false)).collect(),
+        );
+        let mut walk = Walk { kernel, setting, found: Dependence::default(), seen, pending, follows_loop_tests };
+        while let Some((value, is_clamped)) = walk.pending.pop() {
+            if !walk.seen.put(2 * value.index() + usize::from(is_clamped)) {
+                walk.visit(value, is_clamped);
+            }
+        }
+        walk.found
+    }
+
+    fn unless_stated(&mut self, is_stated: bool, cause: Causes) {
+        self.found.causes |= if is_stated { Causes::empty() } else { cause };
+    }
+
+    fn visit(&mut self, value: Value, is_clamped: bool) {
+        let (kernel, setting) = (self.kernel, self.setting);
+        let body = &kernel.body;
+        let data = if is_clamped { Causes::CLAMPED_DATA } else { Causes::DATA };
+        match body.op(value) {
+            // Where an object lies is no cause: offsets count from its base.
+            Op::Input(..) if kernel.origin(value).is_some() => {}
+            Op::Input(..) | Op::Spec(_) | Op::SizeOf(_) => {
+                let cause = if let Op::Spec(_) = body.op(value) {
+                    Causes::SPEC
+                } else if is_clamped {
+                    data
+                } else {
+                    Causes::ARGUMENT
+                };
+                self.unless_stated(setting.leaf(kernel, value).is_some(), cause);
+                self.found.inputs.push(value);
+            }
+            Op::Builtin(builtin) => self.builtin(builtin),
+            Op::Read(access, _) => return self.read(body.access_at(access), is_clamped),
+            Op::Foreign(_) | Op::Undefined => {
+                (self.found.is_loaded, self.found.causes) = (true, self.found.causes | data);
+                return;
+            }
+            Op::Shuffle(..) | Op::Reduce(_) => self.builtin(Builtin::LaneId),
+            Op::Phi(_) => {
+                let block = body.block_of(value);
+                self.pending.extend(merge_tests(kernel, block).into_iter().map(|test| (test, is_clamped)));
+                if kernel.cfg.loop_end(block).is_some() && !self.found.loops.contains(&block) {
+                    self.found.loops.push(block);
+                    let exits = kernel.cfg.loop_exits(body, block).filter(|_| self.follows_loop_tests);
+                    self.pending.extend(
+                        exits.filter_map(|exit| body.blocks[exit].exit.condition()).map(|test| (test, is_clamped)),
+                    );
+                }
+            }
+            _ => {}
+        }
+        let is_clamped = is_clamped || self.clamps(value);
+        body.for_each_operand(value, |operand| self.pending.push((operand, is_clamped)));
+    }
+
+    fn builtin(&mut self, builtin: Builtin) {
+        let setting = self.setting;
+        let size_cause = if self.kernel.body.required_size.is_some() { Causes::SPEC } else { Causes::WORKGROUP_SIZE };
+        match builtin {
+            Builtin::LocalId(axis) => self.found.local_axes |= 1 << axis,
+            Builtin::GroupId(axis) => self.found.group_axes |= 1 << axis,
+            Builtin::LaneId | Builtin::SubgroupId => self.found.local_axes = 0b111,
+            _ => {}
+        }
+        match builtin {
+            Builtin::LocalId(_) | Builtin::LocalSize(_) => self.unless_stated(setting.workgroup.is_some(), size_cause),
+            // Every launch has a first group, and a search that leaves the grid open looks only there.
+            Builtin::GroupId(_) => {}
+            Builtin::GroupCount(_) => self.unless_stated(setting.groups.is_some(), Causes::GRID),
+            Builtin::SubgroupSize | Builtin::LaneId | Builtin::SubgroupId | Builtin::SubgroupCount => {
+                self.unless_stated(setting.subgroup.is_some(), Causes::SUBGROUP_SIZE);
+                self.unless_stated(setting.workgroup.is_some() || builtin == Builtin::SubgroupSize, size_cause);
+            }
+        }
+    }
+
+    /// A load depends on its address, and on what was put there: by the host, or by the kernel's own stores.
+    fn read(&mut self, id: AccessId, is_clamped: bool) {
+        let (kernel, body) = (self.kernel, &self.kernel.body);
+        let access = &body.accesses[id];
+        let object = access.object.filter(|&object| !kernel.is_behind_loaded_pointer(object));
+        let is_own =
+            object.is_some_and(|object| matches!(body.objects[object].space, Space::Private | Space::Workgroup));
+        let is_stated = object.is_some_and(|object| match self.setting.allocation_of(kernel, object) {
+            Some((allocation, _)) => allocation.content.rest.is_some(),
+            None => {
+                body.objects[object].kind == ObjectKind::Parameter && self.setting.arguments[object].stated_length() > 0
+            }
+        });
+        self.unless_stated(is_own || is_stated, if is_clamped { Causes::CLAMPED_DATA } else { Causes::DATA });
+        self.found.is_loaded |= !is_own;
+        if is_own || is_stated {
+            self.pending.push((access.address, is_clamped));
+        }
+        if is_own
+            && !self.seen.put(
+                2 * body
+                    .accesses
+                    .values()
+                    .find(|other| other.object == object)
+                    .map_or(access.inst, |first| first.inst)
+                    .index()
+                    + usize::from(is_clamped),
+            )
+        {
+            for (_, inst) in body.insts.iter() {
+                if let Op::Write(store, _, stored) = inst.op
+                    && let store = &body.accesses[body.access_at(store)]
+                    && store.object == object
+                {
+                    self.pending.extend([(stored, is_clamped), (store.address, is_clamped)]);
+                }
+            }
+        }
+    }
+
+    /// Whether the instruction gives its result a range that the author chose.
+    fn clamps(&self, value: Value) -> bool {
+        use BinaryOp::*;
+        let body = &self.kernel.body;
+        let with_constant = |value: Value| match body.op(value) {
+            Op::Binary(op, a, b) => body
+                .constant(b)
+                .map(|bits| (op, a, bits))
+                .or(body.constant(a).filter(|_| matches!(op, FMin | FMax)).map(|bits| (op, b, bits))),
+            _ => None,
+        };
+        match (body.op(value), with_constant(value)) {
+            (Op::Unary(UnaryOp::SignExtend, byte), _) => body.width(byte) == 8,
+            // Keeping the low byte or half is how a narrow integer is held in a register.
+            (_, Some((And, _, bits))) => bits >> 16 == 0 && bits != mask(8) && bits != mask(16),
+            (_, Some((UMin | URem | SRem, ..))) => true,
+            (_, Some((outer @ (SMin | SMax | FMin | FMax), inner, _))) => {
+                with_constant(inner).is_some_and(|(inner, ..)| {
+                    matches!([inner, outer], [SMin, SMax] | [SMax, SMin] | [FMin, FMax] | [FMax, FMin])
+                })
+            }
+            _ => false,
+        }
+    }
+}

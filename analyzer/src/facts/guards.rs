@@ -1,0 +1,517 @@
+//! The inequalities that hold at each place, from the branches that lead there.
+
+use cranelift_entity::EntityRef;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Facts;
+use super::atom::{AtomId, AtomKind, Traits};
+use super::interval::Interval;
+use super::needs::{Need, Node};
+use super::polynomial::Expr;
+use super::values::{MAX_DEPTH, Symbol};
+use crate::ir::{BinaryOp, BlockId, Exit, Op, Scope, UnaryOp, Value};
+
+/// How many of the nearest guards a proof looks at.
+const MAX_SEARCHED: usize = 256;
+/// How many parts of one condition become guards.
+const MAX_PARTS: u32 = 64;
+
+/// The guards that hold somewhere: one node of a tree, and all above it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Guards(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct GuardId(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Edge {
+    Flow(BlockId, BlockId),
+    When(Value, bool),
+}
+
+/// `expr >= 0`.
+#[derive(Clone, Copy, Debug)]
+pub struct Guard {
+    pub expr: Expr,
+    /// The comparison that it comes from; `None` for one that is only supposed.
+    pub comparison: Option<Value>,
+    /// Whether it is the test that keeps a loop going.
+    pub is_loop_test: bool,
+    /// Whether the producer promises it, and nothing tests it.
+    pub is_assumed: bool,
+    pub(super) needs: Need,
+    pub(super) before: Guards,
+    pub(super) is_refuted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Item {
+    Guard(GuardId),
+    /// A condition that is the same for the whole launch, and its value.
+    Given(Value, bool),
+    /// These are the guards of the iteration before, of the loop that this atom belongs to.
+    Previous(AtomId),
+}
+
+struct TreeNode {
+    parent: Guards,
+    item: Item,
+    /// The signature of the atoms in this and all earlier guards.
+    signature: u64,
+}
+
+pub(super) struct Tree {
+    nodes: Vec<TreeNode>,
+    guards: Vec<Guard>,
+    of_block: Vec<Option<Guards>>,
+    extended: FxHashMap<(Guards, Edge), Guards>,
+    children: FxHashMap<(Guards, Item), Guards>,
+}
+
+/// Where a condition is tested.
+#[derive(Clone, Copy, Default)]
+struct Test {
+    /// The loop that the test keeps going.
+    continues: Option<BlockId>,
+    is_assumed: bool,
+}
+
+impl Guards {
+    pub const NONE: Self = Self(0);
+}
+
+impl std::ops::Index<GuardId> for Tree {
+    type Output = Guard;
+
+    fn index(&self, guard: GuardId) -> &Guard {
+        &self.guards[guard.0 as usize]
+    }
+}
+
+impl std::ops::IndexMut<GuardId> for Tree {
+    fn index_mut(&mut self, guard: GuardId) -> &mut Guard {
+        &mut self.guards[guard.0 as usize]
+    }
+}
+
+impl Tree {
+    pub fn new(blocks: usize) -> Self {
+        Self {
+            nodes: Vec::new(),
+            guards: Vec::new(),
+            of_block: vec![None; blocks],
+            extended: FxHashMap::default(),
+            children: FxHashMap::default(),
+        }
+    }
+
+    fn node(&self, guards: Guards) -> Option<&TreeNode> {
+        self.nodes.get(guards.0.wrapping_sub(1) as usize)
+    }
+
+    fn ancestors(&self, guards: Guards) -> impl Iterator<Item = &TreeNode> {
+        std::iter::successors(self.node(guards), |node| self.node(node.parent)).take(MAX_SEARCHED)
+    }
+
+    /// The nearest first.
+    pub fn items(&self, guards: Guards) -> impl Iterator<Item = Item> {
+        self.ancestors(guards).map(|node| node.item)
+    }
+
+    /// The guards that may mention an atom, the nearest first.
+    pub fn about(&self, guards: Guards, atom: AtomId) -> impl Iterator<Item = GuardId> {
+        let nodes = self.ancestors(guards).take_while(move |node| node.signature & atom.signature() != 0);
+        nodes.filter_map(|node| if let Item::Guard(guard) = node.item { Some(guard) } else { None })
+    }
+}
+
+impl Facts<'_> {
+    pub(super) fn push(&mut self, parent: Guards, item: Item) -> Guards {
+        let tree = &mut self.guards;
+        let own = if let Item::Guard(guard) = item { self.algebra.signature(tree[guard].expr) } else { 0 };
+        let signature = own | tree.node(parent).map_or(0, |node| node.signature);
+        *tree.children.entry((parent, item)).or_insert_with(|| {
+            tree.nodes.push(TreeNode { parent, item, signature });
+            Guards(tree.nodes.len() as u32)
+        })
+    }
+
+    /// The inequalities that hold under `guards`, the nearest first.
+    pub fn guards(&self, guards: Guards) -> impl Iterator<Item = &Guard> {
+        self.guards
+            .items(guards)
+            .filter_map(|item| if let Item::Guard(guard) = item { Some(&self.guards[guard]) } else { None })
+    }
+
+    /// `guards`, and `expr >= 0` as well.
+    pub fn supposing(&mut self, guards: Guards, expr: Expr) -> Guards {
+        self.with_guard(guards, expr.into(), None, Test::default())
+    }
+
+    /// What holds whenever a block runs.
+    pub fn guards_of(&mut self, block: BlockId) -> Guards {
+        let cfg = &self.kernel.cfg;
+        let dominators = std::iter::successors(Some(block), |&block| cfg.dominator(block));
+        let missing: SmallVec<[BlockId; 8]> =
+            dominators.take_while(|block| self.guards.of_block[block.index()].is_none()).collect();
+        for &block in missing.iter().rev() {
+            let inherited =
+                cfg.dominator(block).and_then(|dominator| self.guards.of_block[dominator.index()]).unwrap_or_default();
+            let mut forward = cfg.predecessors(block).iter().filter(|&&from| from < block);
+            let guards = match (forward.next(), forward.next()) {
+                (Some(&only), None) => self.after_branch(inherited, only, block),
+                _ => inherited,
+            };
+            self.guards.of_block[block.index()] = Some(guards);
+        }
+        self.guards.of_block[block.index()].unwrap_or_default()
+    }
+
+    fn after_branch(&mut self, guards: Guards, from: BlockId, to: BlockId) -> Guards {
+        if let Some(&known) = self.guards.extended.get(&(guards, Edge::Flow(from, to))) {
+            return known;
+        }
+        let cfg = &self.kernel.cfg;
+        let result = match self.body.blocks[from].exit {
+            Exit::Branch(condition, taken, other) => {
+                let leaves = |&header: &BlockId| {
+                    !cfg.loop_contains(header, if to == taken { other } else { taken }) && cfg.loop_contains(header, to)
+                };
+                let continues = cfg
+                    .loops_around(from)
+                    .next()
+                    .filter(leaves)
+                    .filter(|&header| cfg.latches(header).all(|latch| cfg.dominates(from, latch)));
+                self.with_condition(guards, condition, to == taken, Test { continues, is_assumed: false }, &mut {
+                    MAX_PARTS
+                })
+            }
+            Exit::Assume(condition, _) => {
+                self.with_condition(guards, condition, true, Test { continues: None, is_assumed: true }, &mut {
+                    MAX_PARTS
+                })
+            }
+            _ => return guards,
+        };
+        self.guards.extended.insert((guards, Edge::Flow(from, to)), result);
+        result
+    }
+
+    /// What holds when control goes from one block to another.
+    pub(super) fn guards_of_edge(&mut self, from: BlockId, to: BlockId) -> Guards {
+        let before = self.guards_of(from);
+        self.after_branch(before, from, to)
+    }
+
+    /// `guards`, and what held when an edge was last taken.
+    pub(super) fn with_edge(&mut self, guards: Guards, edge: Edge) -> Guards {
+        match edge {
+            Edge::When(condition, truth) => {
+                let known = self.guards.extended.get(&(guards, edge)).copied();
+                let result = known.unwrap_or_else(|| {
+                    self.with_condition(guards, condition, truth, Test::default(), &mut { MAX_PARTS })
+                });
+                self.guards.extended.insert((guards, edge), result);
+                result
+            }
+            Edge::Flow(from, to) => {
+                let on_edge = self.guards_of_edge(from, to);
+                self.merged(guards, on_edge, |_, _| true)
+            }
+        }
+    }
+
+    /// `guards`, and those of `other` that are not among them and that `keep` accepts.
+    pub(super) fn merged(&mut self, guards: Guards, other: Guards, keep: impl Fn(&Self, Item) -> bool) -> Guards {
+        // A node is made after its parent, so the larger number is never the ancestor.
+        let (mut own, mut theirs, mut items) = (guards, other, SmallVec::<[Item; 16]>::new());
+        for _ in 0..2 * MAX_SEARCHED {
+            match (self.guards.node(own), self.guards.node(theirs)) {
+                (Some(node), Some(_)) if own.0 > theirs.0 => own = node.parent,
+                (_, Some(node)) if own != theirs => {
+                    items.extend(keep(self, node.item).then_some(node.item));
+                    theirs = node.parent;
+                }
+                _ => break,
+            }
+        }
+        if own == guards
+            && items.len() == self.guards.items(other).count() - self.guards.items(guards).count()
+            && own == theirs
+        {
+            return other;
+        }
+        items.into_iter().rev().fold(guards, |guards, item| self.push(guards, item))
+    }
+
+    pub(super) fn without_negation(&self, mut condition: Value, mut truth: bool) -> (Value, bool) {
+        while let Op::Binary(BinaryOp::Xor, inner, one) = self.body.op(condition)
+            && self.body.constant(one) == Some(1)
+        {
+            (condition, truth) = (inner, !truth);
+        }
+        (condition, truth)
+    }
+
+    fn with_condition(
+        &mut self,
+        guards: Guards,
+        condition: Value,
+        truth: bool,
+        test: Test,
+        budget: &mut u32,
+    ) -> Guards {
+        use BinaryOp::*;
+        let (condition, truth) = self.without_negation(condition, truth);
+        if *budget == 0 || self.depth >= MAX_DEPTH {
+            return guards;
+        }
+        *budget -= 1;
+        self.depth += 4;
+        let result = match (self.body.op(condition), truth) {
+            (Op::Binary(And, a, b), true) | (Op::Binary(Or, a, b), false) => {
+                let first = self.with_condition(guards, a, truth, test, budget);
+                self.with_condition(first, b, truth, test, budget)
+            }
+            (op, _) => {
+                let is_given = self.body.insts[condition].scope == Scope::Launch;
+                let guards = if is_given { self.push(guards, Item::Given(condition, truth)) } else { guards };
+                let merged = match op {
+                    Op::Phi(_) => Some((condition, 0, !truth)),
+                    Op::Unary(UnaryOp::Truncate, phi) => Some((phi, 0, !truth)),
+                    Op::Binary(op @ (Eq | Ne), phi, constant) => {
+                        self.body.constant(constant).map(|bits| (phi, bits, (op == Eq) == truth))
+                    }
+                    _ => None,
+                };
+                let guards = merged
+                    .and_then(|(phi, bits, is_equal)| self.with_only_arm(guards, phi, bits, is_equal, test, budget))
+                    .unwrap_or(guards);
+                self.with_comparison(guards, condition, truth, test).unwrap_or(guards)
+            }
+        };
+        self.depth -= 4;
+        result
+    }
+
+    /// `a && b` arrives as a phi. If only one of its arms can give what was found, that is the way control came.
+    fn with_only_arm(
+        &mut self,
+        guards: Guards,
+        phi: Value,
+        bits: u64,
+        is_equal: bool,
+        test: Test,
+        budget: &mut u32,
+    ) -> Option<Guards> {
+        let body = self.body;
+        matches!(body.op(phi), Op::Phi(_)).then_some(())?;
+        let (block, incoming) = self.incoming(phi);
+        self.kernel.cfg.loop_end(block).is_none().then_some(())?;
+        let as_truth = |arm: Value| {
+            Some(if let Op::Unary(UnaryOp::ZeroExtend, inner) = body.op(arm) { inner } else { arm })
+                .filter(|&arm| body.width(arm) == 1)
+        };
+        let known = |arm: Value, edge: Edge| {
+            body.constant(arm).or_else(|| {
+                let ((arm, polarity), Edge::Flow(from, to)) = (self.without_negation(as_truth(arm)?, true), edge)
+                else {
+                    return None;
+                };
+                // The branch on the arm's own value may be one empty block earlier.
+                let (from, to) = match (body.blocks[from].exit, self.kernel.cfg.predecessors(from)) {
+                    (Exit::Jump(_), &[earlier]) => (earlier, from),
+                    _ => (from, to),
+                };
+                let Exit::Branch(condition, taken, _) = body.blocks[from].exit else { return None };
+                let (condition, truth) = self.without_negation(condition, to == taken);
+                (condition == arm).then_some(u64::from(truth == polarity))
+            })
+        };
+        let mut possible =
+            incoming.iter().filter(|&&(arm, edge)| known(arm, edge).is_none_or(|value| (value == bits) == is_equal));
+        let (Some(&(arm, edge)), None) = (possible.next(), possible.next()) else { return None };
+        let guards = self.with_edge(guards, edge);
+        Some(
+            as_truth(arm)
+                .filter(|_| bits <= 1)
+                .map_or(guards, |arm| self.with_condition(guards, arm, (bits == 1) == is_equal, test, budget)),
+        )
+    }
+
+    /// The inequality `expr >= 0` that a comparison amounts to, if it orders two integers.
+    pub fn inequality(&mut self, comparison: Value, truth: bool) -> Option<Expr> {
+        let (low, high, gap) = self.ordered(comparison, truth)?;
+        self.algebra.sub(high.expr, low.expr)?.plus(-gap)
+    }
+
+    /// The lesser and the greater side of a comparison, and the least that they differ by.
+    fn ordered(&mut self, comparison: Value, truth: bool) -> Option<(Symbol, Symbol, i64)> {
+        use BinaryOp::*;
+        let Op::Binary(op @ (ULt | ULe | SLt | SLe), a, b) = self.body.op(comparison) else { return None };
+        let (low, high) = if truth { (a, b) } else { (b, a) };
+        Some((
+            self.integer(low, op.is_signed())?,
+            self.integer(high, op.is_signed())?,
+            i64::from(matches!(op, ULt | SLt) == truth),
+        ))
+    }
+
+    fn with_comparison(&mut self, guards: Guards, comparison: Value, truth: bool, test: Test) -> Option<Guards> {
+        use BinaryOp::*;
+        match self.body.op(comparison) {
+            Op::Binary(op @ (Eq | Ne), a, b) if (op == Eq) == truth => {
+                let (x, y) = (self.symbol(a)?, self.symbol(b)?);
+                let is_signed = !self.is_usually_nonnegative(x.expr) || !self.is_usually_nonnegative(y.expr);
+                let (x, y) = (self.integer(a, is_signed)?, self.integer(b, is_signed)?);
+                let guards = self.with_order(guards, (x, y, 0), comparison, test)?;
+                self.with_order(guards, (y, x, 0), comparison, test)
+            }
+            Op::Binary(Eq | Ne, a, b) => {
+                let (x, y) = (self.symbol(a)?, self.symbol(b)?);
+                let difference = self.combined(x, y, |algebra, x, y| algebra.sub(x, y))?;
+                let nonzero = self.away_from_zero(guards, difference, test)?;
+                Some(self.with_guard(guards, nonzero, Some(comparison), test))
+            }
+            _ => {
+                let order = self.ordered(comparison, truth)?;
+                self.with_order(guards, order, comparison, test)
+            }
+        }
+    }
+
+    /// Adds `low + gap <= high`, and what follows for the parts of each side.
+    fn with_order(
+        &mut self,
+        guards: Guards,
+        (low, high, gap): (Symbol, Symbol, i64),
+        comparison: Value,
+        test: Test,
+    ) -> Option<Guards> {
+        let margin = self.combined(high, low, |algebra, high, low| algebra.sub(high, low)?.plus(-gap))?;
+        let mut guards = self.with_guard(guards, margin, Some(comparison), test);
+        // One unsigned test `x - a < b` bounds `x` on both sides.
+        if let Some(AtomKind::Wrapped { of, width, is_signed: false }) = self.algebra.kind(low.expr) {
+            let (limits, range) = (Interval::of_type(width, true), self.algebra.range(of));
+            let is_near = Interval::new(limits.low, Interval::of_type(width, false).high).contains(range);
+            let is_small = limits.contains(self.algebra.range(high.expr)) || self.is_tame(high.expr, width);
+            if is_small && (is_near || self.is_tame(of, width)) {
+                let inner = Symbol { expr: of, ..low };
+                let (inner, high) = (
+                    if is_near { inner } else { self.assumed_within(inner, limits)? },
+                    self.assumed_within(high, limits)?,
+                );
+                let nonnegative = self.combined(inner, high, |_, inner, _| Some(inner))?;
+                guards = self.with_guard(guards, nonnegative, Some(comparison), test);
+                guards = self.with_order(guards, (inner, high, gap), comparison, test)?;
+            }
+        }
+        Some(guards)
+    }
+
+    /// An inequality from `difference != 0`, where the sign of the difference is known.
+    fn away_from_zero(&mut self, guards: Guards, difference: Symbol, test: Test) -> Option<Symbol> {
+        let lead = self.algebra.lead(difference.expr)?;
+        let (cofactor, first) = self.algebra.split(difference.expr, lead);
+        // A loop that runs until its counter lands on a limit never passes it.
+        if let (AtomKind::Counter(header), Some(step)) = (self.algebra[lead].kind, cofactor.as_constant())
+            && test.continues == Some(header)
+        {
+            let (distance, first) =
+                (self.algebra.scale(difference.expr, -step.signum())?, self.algebra.scale(first, -step.signum())?);
+            let whole = self.algebra.without_remainders(first)?;
+            let lands = |facts: &Self, expr| facts.algebra.all_terms(expr).all(|term| term.coefficient % step == 0);
+            if lands(self, first)
+                || lands(self, whole)
+                || step.unsigned_abs().is_power_of_two() && self.algebra.trailing_zeros(first) >= step.trailing_zeros()
+            {
+                let (starts_before, entry) = (
+                    self.ledger.need(Node::Nonnegative(if lands(self, whole) { whole } else { first })),
+                    self.guards_of(header),
+                );
+                let starts_before = self.ledger.need(Node::Under(starts_before, entry));
+                return Some(Symbol {
+                    expr: distance.plus(-step.abs())?,
+                    needs: self.ledger.both(difference.needs, starts_before),
+                });
+            }
+        }
+        [1, -1].into_iter().find_map(|sign| {
+            let expr = self.algebra.scale(difference.expr, sign)?;
+            let is_guarded = self.guards(guards).any(|guard| guard.expr == expr);
+            let proof = if self.algebra.range(expr).low >= 0 {
+                Need::NOTHING
+            } else {
+                is_guarded.then(|| self.ledger.need(Node::Nonnegative(expr)))?
+            };
+            Some(Symbol { expr: expr.plus(-1)?, needs: self.ledger.both(difference.needs, proof) })
+        })
+    }
+
+    fn with_guard(&mut self, mut guards: Guards, margin: Symbol, comparison: Option<Value>, test: Test) -> Guards {
+        let mut pending: SmallVec<[Expr; 4]> = SmallVec::from_slice(&[margin.expr]);
+        let before = guards;
+        for _ in 0..8 {
+            let Some(expr) = pending.pop().and_then(|expr| self.tightened(expr)) else { break };
+            if self.algebra.range(expr).low >= 0 || expr.as_constant().is_some() {
+                continue;
+            }
+            let (is_loop_test, is_assumed) = (test.continues.is_some(), test.is_assumed);
+            self.guards.guards.push(Guard {
+                expr,
+                comparison,
+                is_loop_test,
+                is_assumed,
+                needs: margin.needs,
+                before,
+                is_refuted: false,
+            });
+            guards = self.push(guards, Item::Guard(GuardId(self.guards.guards.len() as u32 - 1)));
+            pending.extend(self.consequences(expr).into_iter().flatten());
+        }
+        guards
+    }
+
+    /// `4 * i <= n` says that `i <= n / 4`, rounded down.
+    fn tightened(&mut self, expr: Expr) -> Option<Expr> {
+        let varying = self.algebra.filter(expr, |algebra, term| algebra.term_traits(term).contains(Traits::VARYING));
+        let varying = if varying == Expr::of(0) { expr.without_constant() } else { varying };
+        let common = self.algebra.content(varying);
+        if common <= 1 {
+            return Some(expr);
+        }
+        let rest = self.algebra.sub(expr, varying)?;
+        let (rest, varying) = (
+            self.algebra.quotient(rest, Expr::of(common))?,
+            self.algebra.map(varying, |coefficient| Some(coefficient / common))?,
+        );
+        self.algebra.add(rest, varying)
+    }
+
+    /// What `expr >= 0` says of the values inside its atoms: `x < min(a, b)` bounds `x` by both.
+    fn consequences(&mut self, expr: Expr) -> [Option<Expr>; 2] {
+        let terms = super::polynomial::Terms::from_slice(self.algebra.terms(expr));
+        let lead = self.algebra.lead(expr);
+        let consequence = |term: super::Term| {
+            let atom = term.monomial.atoms().next().filter(|_| term.monomial.atoms().count() == 1)?;
+            let algebra = &mut self.algebra;
+            match (algebra[atom].kind, term.coefficient) {
+                (AtomKind::Min(a, b), 1..) | (AtomKind::Max(a, b), ..0) => {
+                    Some([a, b].map(|side| algebra.substitute(expr, atom, side)))
+                }
+                (AtomKind::Quotient { of, by, .. }, sign @ (1 | -1))
+                    if Some(atom) == lead
+                        && algebra.is_formula(by)
+                        && by.as_constant().is_none_or(|by| by < 1 << 24) =>
+                {
+                    let rest = algebra.split(expr, atom).1.plus(i64::from(sign < 0))?;
+                    let scaled = algebra.mul(rest, by)?;
+                    Some([algebra.add_scaled(scaled, of, sign)?.plus(-i64::from(sign < 0)), None])
+                }
+                _ => None,
+            }
+        };
+        terms.into_iter().find_map(consequence).unwrap_or_default()
+    }
+}

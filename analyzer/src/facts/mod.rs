@@ -1,0 +1,77 @@
+//! What can be proved of a kernel's accesses, without running it.
+//!
+//! Each integer becomes a [polynomial](Expr) over ids, arguments, loop counters and opaque values. Branches give
+//! [guards](Guard). To bound an offset, its atoms are eliminated one by one, the latest first, until a formula is
+//! left that the host can compute.
+
+mod assess;
+mod atom;
+mod bits;
+mod bounds;
+mod causes;
+mod formula;
+mod guards;
+mod interval;
+mod needs;
+mod phis;
+mod polynomial;
+mod values;
+
+use rustc_hash::FxHashMap;
+
+pub use assess::{Assessment, Check, Clause, Undecided};
+pub use atom::{Atom, AtomId, AtomKind, Traits};
+pub use causes::{Causes, Dependence};
+pub use guards::{Guard, Guards};
+pub use interval::Interval;
+pub use needs::{Condition, Need};
+pub use polynomial::{Algebra, Expr, Term};
+
+use crate::ir::{Body, Value};
+use crate::kernel::Kernel;
+use crate::launch::Setting;
+
+/// The steps that the proofs for one kernel may take: this many, and some for each instruction.
+const BASE_STEPS: usize = 20_000;
+const STEPS_PER_INSTRUCTION: usize = 8;
+
+/// The analysis of one kernel under one setting. Everything is computed when first asked for.
+pub struct Facts<'a> {
+    pub kernel: &'a Kernel,
+    pub setting: &'a Setting,
+    pub algebra: Algebra,
+    body: &'a Body,
+    symbols: Vec<Option<values::Symbol>>,
+    /// How deep the calls are that compute symbols and guards.
+    depth: u32,
+    arms: FxHashMap<Value, phis::Arms>,
+    /// The start of each carried value that only shrinks.
+    shrinking: FxHashMap<Value, values::Symbol>,
+    ledger: needs::Ledger,
+    guards: guards::Tree,
+    bounds: FxHashMap<(Expr, Guards, bounds::Aim), Option<bounds::Bound>>,
+    steps_left: usize,
+    /// The steps that the bound in progress may still take.
+    query_steps: Option<u32>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(kernel: &'a Kernel, setting: &'a Setting) -> Self {
+        let body = &kernel.body;
+        Self {
+            kernel,
+            setting,
+            algebra: Algebra::new(),
+            body,
+            symbols: vec![None; body.insts.len()],
+            depth: 0,
+            arms: FxHashMap::default(),
+            shrinking: FxHashMap::default(),
+            ledger: needs::Ledger::default(),
+            guards: guards::Tree::new(body.blocks.len()),
+            bounds: FxHashMap::default(),
+            steps_left: BASE_STEPS + STEPS_PER_INSTRUCTION * body.insts.len(),
+            query_steps: None,
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! What a fact rests on.
+//!
+//! A machine value equals its polynomial only if nothing wrapped on the way. The analysis goes ahead as if nothing
+//! did and notes the debt; a verdict stands once all that it rests on is proved or has become a clause.
+
+use bitflags::bitflags;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Facts;
+use super::guards::{Edge, GuardId, Guards};
+use super::polynomial::Expr;
+
+const MAX_DEPTH: usize = 200;
+
+/// A set of things that must hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Need(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Node {
+    Nothing,
+    Both(Need, Need),
+    /// The expression is not negative, at the place where the need is checked.
+    Nonnegative(Expr),
+    /// The need is checked under these guards instead.
+    Under(Need, Guards),
+    /// The need is checked with an edge's guards added.
+    OnEdge(Need, Edge),
+    Guard(GuardId),
+    Clause(Condition),
+    /// Loaded data was taken to be as large as its type allows.
+    DataWidth,
+}
+
+/// Something that the host can check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Condition {
+    Nonnegative(Expr),
+    MultipleOf(Expr, u32),
+}
+
+bitflags! {
+    /// What a need that holds has turned out to rest on.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(super) struct Basis: u8 {
+        const CLAUSES = 1;
+        const DATA_WIDTH = 1 << 1;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    nodes: Vec<Node>,
+    ids: FxHashMap<Node, Need>,
+    /// `None` while the need is being checked.
+    settled: FxHashMap<(Need, Guards), Option<Basis>>,
+    /// For each `Nonnegative` need that was checked, what its proof rests on.
+    proofs: FxHashMap<(Need, Guards), Need>,
+    /// What the check in progress has added to `settled`.
+    trail: Vec<(Need, Guards)>,
+    met_cycle: bool,
+    /// Whether the check in progress found a guard that may have wrapped, so that another proof may do without it.
+    refuted_guard: bool,
+}
+
+impl Need {
+    pub const NOTHING: Self = Self(0);
+}
+
+impl Ledger {
+    pub fn need(&mut self, node: Node) -> Need {
+        match node {
+            Node::Nothing | Node::Under(Need::NOTHING, _) | Node::OnEdge(Need::NOTHING, _) => Need::NOTHING,
+            _ => *self.ids.entry(node).or_insert_with(|| {
+                self.nodes.push(node);
+                Need(self.nodes.len() as u32)
+            }),
+        }
+    }
+
+    #[inline]
+    pub fn both(&mut self, a: Need, b: Need) -> Need {
+        let (first, last) = (a.min(b), a.max(b));
+        match self.node(last) {
+            _ if first == Need::NOTHING || first == last => last,
+            Node::Both(x, y) if x == first || y == first => last,
+            _ => self.need(Node::Both(first, last)),
+        }
+    }
+
+    #[inline]
+    fn node(&self, need: Need) -> Node {
+        self.nodes.get(need.0.wrapping_sub(1) as usize).copied().unwrap_or(Node::Nothing)
+    }
+}
+
+impl Facts<'_> {
+    /// Runs a proof and checks what it rests on. A guard that turns out unusable is left out of the next attempt.
+    pub(super) fn established<T>(
+        &mut self,
+        guards: Guards,
+        mut prove: impl FnMut(&mut Self) -> Option<(T, Need)>,
+    ) -> Option<(T, Need, Basis)> {
+        for _ in 0..4 {
+            let (result, need) = prove(self)?;
+            (self.ledger.met_cycle, self.ledger.refuted_guard) = (false, false);
+            let basis = self.settle(need, guards, 0);
+            let Ledger { trail, settled, met_cycle, refuted_guard, .. } = &mut self.ledger;
+            // Inside a cycle, a need was settled before all that it rests on was known.
+            for key in trail.drain(..).filter(|_| *met_cycle || basis.is_none()) {
+                match basis {
+                    Some(basis) => _ = settled.insert(key, Some(basis)),
+                    None if *met_cycle || settled[&key].is_none() => _ = settled.remove(&key),
+                    None => {}
+                }
+            }
+            match basis {
+                Some(basis) => return Some((result, need, basis)),
+                None if *refuted_guard => self.bounds.clear(),
+                None => break,
+            }
+        }
+        None
+    }
+
+    /// A proof leans only on earlier points of a run, so a need that comes up again is an induction hypothesis.
+    fn settle(&mut self, need: Need, guards: Guards, depth: usize) -> Option<Basis> {
+        let node = self.ledger.node(need);
+        let guards = match node {
+            Node::Nothing => return Some(Basis::empty()),
+            Node::Clause(_) => return Some(Basis::CLAUSES),
+            Node::DataWidth => return Some(Basis::DATA_WIDTH),
+            Node::Under(..) | Node::Guard(_) => Guards::NONE,
+            _ => guards,
+        };
+        if let Some(&settled) = self.ledger.settled.get(&(need, guards)) {
+            self.ledger.met_cycle |= settled.is_none();
+            return Some(settled.unwrap_or(Basis::empty()));
+        }
+        (depth < MAX_DEPTH).then_some(())?;
+        self.ledger.settled.insert((need, guards), None);
+        self.ledger.trail.push((need, guards));
+        if let Node::Nonnegative(expr) = node {
+            let proof = self.require(expr, guards)?;
+            self.ledger.proofs.insert((need, guards), proof);
+        }
+        let mut basis = Basis::empty();
+        for (part, guards) in self.parts(need, guards) {
+            let Some(found) = self.settle(part, guards, depth + 1) else {
+                if let (Node::Guard(guard), false) = (node, self.ledger.refuted_guard) {
+                    (self.guards[guard].is_refuted, self.ledger.refuted_guard) = (true, true);
+                }
+                return None;
+            };
+            basis |= found;
+        }
+        // That a value does not wrap may well rest on the width of data.
+        basis.remove(if let Node::Nonnegative(_) = node { Basis::DATA_WIDTH } else { Basis::empty() });
+        self.ledger.settled.insert((need, guards), Some(basis));
+        Some(basis)
+    }
+
+    /// What a need directly rests on, and where each part is checked.
+    fn parts(&mut self, need: Need, guards: Guards) -> [(Need, Guards); 2] {
+        let only = |need, guards| [(need, guards), (Need::NOTHING, Guards::NONE)];
+        match self.ledger.node(need) {
+            Node::Both(a, b) => [(a, guards), (b, guards)],
+            Node::Nonnegative(_) => only(self.ledger.proofs.get(&(need, guards)).copied().unwrap_or_default(), guards),
+            Node::Under(inner, guards) => only(inner, guards),
+            Node::OnEdge(inner, edge) => only(inner, self.with_edge(guards, edge)),
+            Node::Guard(guard) => only(self.guards[guard].needs, self.guards[guard].before),
+            Node::Nothing | Node::Clause(_) | Node::DataWidth => only(Need::NOTHING, Guards::NONE),
+        }
+    }
+
+    /// The clauses that an established need rests on.
+    pub(super) fn conditions(&mut self, need: Need, guards: Guards) -> Vec<Condition> {
+        let (mut pending, mut seen, mut conditions) = (vec![(need, guards)], FxHashSet::default(), Vec::new());
+        while let Some((need, guards)) = pending.pop() {
+            match self.ledger.node(need) {
+                Node::Clause(condition) if !conditions.contains(&condition) => conditions.push(condition),
+                _ if need != Need::NOTHING && seen.insert((need, guards)) => pending.extend(self.parts(need, guards)),
+                _ => {}
+            }
+        }
+        conditions
+    }
+}

@@ -1,0 +1,303 @@
+//! Appends instructions and blocks to a [`Body`].
+
+use cranelift_entity::{EntityRef, PrimaryMap};
+use rustc_hash::FxHashMap;
+
+use super::arithmetic::mask;
+use super::*;
+
+/// The most instructions that a kernel may have once its calls are inlined.
+pub(crate) const MAX_INSTRUCTIONS: usize = 2_000_000;
+/// The deepest chain of calls that is inlined.
+pub(crate) const MAX_CALL_DEPTH: usize = 256;
+
+pub(crate) struct Builder {
+    pub body: Body,
+    /// For each inlined call, where it was made.
+    pub frames: PrimaryMap<FrameId, Site>,
+    /// What the next instructions come from.
+    pub site: Site,
+    current: Option<BlockId>,
+    leaves: FxHashMap<(Op, u8), Value>,
+}
+
+/// What a front end says of an access; the builder fills in where it is.
+#[derive(Clone, Copy)]
+pub(crate) struct NewAccess {
+    pub kind: AccessKind,
+    pub is_atomic: bool,
+    pub is_plain: bool,
+    pub space: Option<Space>,
+    pub address: Value,
+    pub width: Value,
+    pub alignment: u32,
+    pub subscripts: List,
+}
+
+impl NewAccess {
+    pub fn plain(kind: AccessKind, space: Option<Space>, address: Value, width: Value, alignment: u32) -> Self {
+        let subscripts = List::default();
+        Self { kind, is_atomic: false, is_plain: true, space, address, width, alignment, subscripts }
+    }
+}
+
+impl Builder {
+    /// A builder with its entry block open, and room for about `capacity` instructions.
+    pub fn new(capacity: usize) -> Self {
+        let mut builder = Self {
+            body: Body { insts: PrimaryMap::with_capacity(capacity), ..Body::default() },
+            frames: PrimaryMap::new(),
+            site: Site::default(),
+            current: None,
+            leaves: FxHashMap::with_capacity_and_hasher(100, Default::default()),
+        };
+        let entry = builder.new_block();
+        builder.start(entry);
+        builder
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.body.insts.len() + self.body.blocks.len() > MAX_INSTRUCTIONS
+    }
+
+    pub fn new_block(&mut self) -> BlockId {
+        self.body.blocks.push(Block::default())
+    }
+
+    /// Starts to fill `block`. A block that is still open falls through to it.
+    pub fn start(&mut self, block: BlockId) {
+        self.finish(Exit::Jump(block));
+        self.body.blocks[block].insts.start = self.body.insts.len() as u32;
+        self.current = Some(block);
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.current.is_some()
+    }
+
+    pub fn finish(&mut self, exit: Exit) {
+        let Some(current) = self.current.take() else { return };
+        let exit = match exit {
+            Exit::Branch(condition, taken, other) => match self.body.constant(condition) {
+                Some(0) => Exit::Jump(other),
+                Some(_) => Exit::Jump(taken),
+                None if taken == other => Exit::Jump(taken),
+                None => exit,
+            },
+            _ => exit,
+        };
+        let end = self.body.insts.len() as u32;
+        let block = &mut self.body.blocks[current];
+        (block.insts.end, block.exit, block.site) = (end, exit, self.site);
+    }
+
+    /// Leaves for `target` where the condition holds, and goes on in a new block where it does not.
+    pub fn branch_if(&mut self, condition: Value, target: BlockId) {
+        let next = self.new_block();
+        self.finish(Exit::Branch(condition, target, next));
+        self.start(next);
+    }
+
+    pub fn assume(&mut self, condition: Value) {
+        let next = self.new_block();
+        self.finish(Exit::Assume(condition, next));
+        self.start(next);
+    }
+
+    /// Notes that what follows is inlined at the current site.
+    pub fn enter_call(&mut self) -> Site {
+        let caller = self.site;
+        self.site.frame = Some(self.frames.push(caller));
+        caller
+    }
+
+    #[inline]
+    pub fn push(&mut self, op: Op, width: u8, scope: Scope) -> Value {
+        self.body.insts.push(Inst { op, width, scope, position: self.site.position })
+    }
+
+    /// An instruction without operands, which exists once however often it is asked for.
+    pub fn leaf(&mut self, op: Op, width: u8) -> Value {
+        use Builtin::*;
+        let scope = match op {
+            Op::Builtin(LocalId(_) | GroupId(_) | SubgroupId | LaneId) | Op::Undefined => Scope::Invocation,
+            _ => Scope::Launch,
+        };
+        let (insts, position) = (&mut self.body.insts, self.site.position);
+        *self.leaves.entry((op, width)).or_insert_with(|| insts.push(Inst { op, width, scope, position }))
+    }
+
+    pub fn constant(&mut self, bits: u64, width: u8) -> Value {
+        self.leaf(Op::Const(bits & mask(width)), width)
+    }
+
+    /// A constant as wide as `other`.
+    pub fn constant_like(&mut self, bits: u64, other: Value) -> Value {
+        self.constant(bits, self.body.width(other))
+    }
+
+    pub fn builtin(&mut self, builtin: Builtin, width: u8) -> Value {
+        let value = match (builtin, self.body.required_size) {
+            (Builtin::LocalSize(axis), Some(size)) => size[usize::from(axis)],
+            _ => self.leaf(Op::Builtin(builtin), 32),
+        };
+        self.resize(value, width, false)
+    }
+
+    /// `group * size + local` along an axis.
+    pub fn global_id(&mut self, axis: u8, width: u8) -> Value {
+        let [group, size, local] =
+            [Builtin::GroupId, Builtin::LocalSize, Builtin::LocalId].map(|builtin| self.builtin(builtin(axis), width));
+        self.multiply_add(group, size, local)
+    }
+
+    pub fn multiply_add(&mut self, a: Value, b: Value, c: Value) -> Value {
+        let product = self.binary(BinaryOp::Mul, a, b);
+        self.binary(BinaryOp::Add, product, c)
+    }
+
+    pub fn binary_with(&mut self, op: BinaryOp, value: Value, bits: u64) -> Value {
+        let constant = self.constant_like(bits, value);
+        self.binary(op, value, constant)
+    }
+
+    pub fn not(&mut self, value: Value) -> Value {
+        self.binary_with(BinaryOp::Xor, value, u64::MAX)
+    }
+
+    pub fn negate(&mut self, value: Value) -> Value {
+        let zero = self.constant_like(0, value);
+        self.binary(BinaryOp::Sub, zero, value)
+    }
+
+    pub fn absolute(&mut self, value: Value) -> Value {
+        let negated = self.negate(value);
+        self.binary(BinaryOp::SMax, value, negated)
+    }
+
+    /// `count` bits of `value` from bit `first` on, extended to the same width.
+    pub fn bit_field(&mut self, value: Value, first: Value, count: Value, is_signed: bool) -> Value {
+        let width = self.body.width(value);
+        let shifted = self.binary(BinaryOp::LShr, value, first);
+        match self.body.constant(count) {
+            Some(count @ 1..) if is_signed && count <= width.into() => {
+                let field = self.resize(shifted, count as u8, false);
+                self.resize(field, width, true)
+            }
+            _ if is_signed => self.opaque(&[shifted, count], width),
+            _ => {
+                let field = self.low_bits(count, width);
+                self.binary(BinaryOp::And, shifted, field)
+            }
+        }
+    }
+
+    /// `base`, with `count` bits from bit `first` on taken from the low bits of `inserted`.
+    pub fn insert_bit_field(&mut self, base: Value, inserted: Value, first: Value, count: Value) -> Value {
+        let field = self.low_bits(count, self.body.width(base));
+        let new = self.binary(BinaryOp::And, inserted, field);
+        let [new, field] = [new, field].map(|bits| self.binary(BinaryOp::Shl, bits, first));
+        let outside = self.not(field);
+        let kept = self.binary(BinaryOp::And, base, outside);
+        self.binary(BinaryOp::Or, kept, new)
+    }
+
+    /// A value whose low `count` bits are set.
+    pub fn low_bits(&mut self, count: Value, width: u8) -> Value {
+        let one = self.constant(1, width);
+        let power = self.binary(BinaryOp::Shl, one, count);
+        self.binary(BinaryOp::Sub, power, one)
+    }
+
+    pub fn opaque(&mut self, operands: &[Value], width: u8) -> Value {
+        let list = self.body.new_list(operands);
+        self.push(Op::Opaque(list), width, Scope::Block)
+    }
+
+    /// A value that is not known, and that may be used in any block.
+    pub fn unknown_constant(&mut self, width: u8) -> Value {
+        self.push(Op::Opaque(List::default()), width, Scope::Invocation)
+    }
+
+    pub fn foreign(&mut self, operands: &[Value], width: u8) -> Value {
+        let list = self.body.new_list(operands);
+        self.push(Op::Foreign(list), width, Scope::Block)
+    }
+
+    pub fn shuffle(&mut self, value: Value, lane: Value) -> Value {
+        self.push(Op::Shuffle(value, lane), self.body.width(value), Scope::Block)
+    }
+
+    pub fn reduce(&mut self, value: Value, width: u8) -> Value {
+        self.push(Op::Reduce(value), width, Scope::Block)
+    }
+
+    pub fn effect(&mut self, operands: &[Value]) {
+        let list = self.body.new_list(operands);
+        self.push(Op::Effect(list), 0, Scope::Block);
+    }
+
+    pub fn barrier(&mut self, kind: BarrierKind) {
+        self.push(Op::Barrier(kind, self.site.frame), 0, Scope::Block);
+    }
+
+    pub fn variable(&mut self, width: u8) -> Variable {
+        self.body.variables.push(width)
+    }
+
+    pub fn get(&mut self, variable: Variable) -> Value {
+        self.push(Op::Get(variable), self.body.variables[variable], Scope::Block)
+    }
+
+    pub fn set(&mut self, variable: Variable, value: Value) {
+        let value = self.resize(value, self.body.variables[variable], false);
+        self.push(Op::Set(variable, value), 0, Scope::Block);
+    }
+
+    /// Declares an object whose addresses have `pointer_width` bits.
+    pub fn object(&mut self, mut object: Object, pointer_width: u8) -> ObjectId {
+        object.base = self.leaf(Op::Base(self.body.objects.next_key()), pointer_width);
+        self.body.objects.push(object)
+    }
+
+    pub fn access(&mut self, new: NewAccess) -> Value {
+        let NewAccess { kind, is_atomic, is_plain, space, address, width, alignment, subscripts } = new;
+        let inst = self.push(Op::Access(self.body.accesses.next_key()), 0, Scope::Block);
+        let (site, block, object) = (self.site, self.current.unwrap_or(BlockId::new(0)), None);
+        // Only a power of two is an alignment; of anything else, keep the part that is one.
+        let alignment = 1 << alignment.max(1).trailing_zeros();
+        let access = Access {
+            kind,
+            is_atomic,
+            is_plain,
+            space,
+            address,
+            width,
+            alignment,
+            subscripts,
+            site,
+            inst,
+            block,
+            object,
+        };
+        self.body.accesses.push(access);
+        inst
+    }
+
+    /// The input that `address + offset` holds, if it lies in memory that is fixed for the launch.
+    pub fn input_at(&mut self, address: Value, offset: u32, width: u8) -> Option<Value> {
+        let (object, start) = self.body.constant_address(address)?;
+        let offset = u32::try_from(start).ok()?.checked_add(offset)?;
+        self.body.objects[object].is_uniform.then(|| self.leaf(Op::Input(object, offset), width))
+    }
+
+    pub fn read(&mut self, access: Value, offset: u32, width: u8) -> Value {
+        let address = self.body.accesses[self.body.access_at(access)].address;
+        self.input_at(address, offset, width)
+            .unwrap_or_else(|| self.push(Op::Read(access, offset), width, Scope::Block))
+    }
+
+    pub fn write(&mut self, access: Value, offset: u32, value: Value) {
+        self.push(Op::Write(access, offset, value), 0, Scope::Block);
+    }
+}

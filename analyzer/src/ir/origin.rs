@@ -1,0 +1,125 @@
+//! Finds what each pointer points into.
+
+use cranelift_entity::EntityRef;
+use rustc_hash::FxHashMap;
+
+use super::*;
+
+/// How sure it is that a value is an address. In a sum, the surer operand is the pointer and the other the offset.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    WideLoad,
+    WideInput,
+    UsedAsPointer,
+    Declared,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    /// Not computed yet: the far side of a back edge.
+    Pending,
+    Number,
+    Root(Value, Evidence),
+    Several,
+}
+
+/// The object that each value points into, where that is always the same one.
+pub(crate) struct Origins {
+    roots: Vec<Origin>,
+    objects: FxHashMap<Value, ObjectId>,
+}
+
+impl Origins {
+    /// Also gives each access its object, and adds one for each pointer that came from outside.
+    pub fn new(body: &mut Body, pointer_width: u8, name: impl Fn(&Body, Value) -> String) -> Self {
+        let objects = body.objects.iter().map(|(id, object)| (object.base, id)).collect();
+        let mut origins = Self { roots: vec![Origin::Pending; body.insts.len()], objects };
+        while origins.propagate(body, pointer_width) {}
+        for id in body.accesses.keys() {
+            let Access { address, space, .. } = body.accesses[id];
+            let Origin::Root(base, _) = origins.roots[address.index()] else { continue };
+            let object = *origins.objects.entry(base).or_insert_with(|| {
+                let object = Object::new(name(body, base), space.unwrap_or(Space::Global), ObjectKind::Pointee);
+                body.objects.push(Object { base, ..object })
+            });
+            // A shared address in PTX is a plain number, and the space says that a declared object is missing.
+            if space.is_none_or(|space| {
+                space == body.objects[object].space || body.objects[object].kind != ObjectKind::Pointee
+            }) {
+                body.accesses[id].object = Some(object);
+            }
+        }
+        origins
+    }
+
+    pub fn object(&self, value: Value) -> Option<ObjectId> {
+        match self.roots[value.index()] {
+            Origin::Root(root, _) => self.objects.get(&root).copied(),
+            _ => None,
+        }
+    }
+
+    /// One pass over the body. Returns whether a back edge contradicts what its phi assumed.
+    fn propagate(&mut self, body: &Body, pointer_width: u8) -> bool {
+        let mut phis = Vec::new();
+        for (value, inst) in body.insts.iter() {
+            let of = |operand: Value| self.roots[operand.index()];
+            let is_wide = inst.width == pointer_width || inst.width == 64;
+            self.roots[value.index()] = match inst.op {
+                Op::Base(_) => Origin::Root(value, Evidence::Declared),
+                Op::Input(..) if is_wide => Origin::Root(value, Evidence::WideInput),
+                Op::Read(..) if is_wide => Origin::Root(value, Evidence::WideLoad),
+                Op::Undefined => Origin::Pending,
+                Op::Unary(UnaryOp::AsPointer, a) => match of(a) {
+                    Origin::Root(root, evidence) => Origin::Root(root, evidence.max(Evidence::UsedAsPointer)),
+                    other => other,
+                },
+                Op::Unary(UnaryOp::ZeroExtend | UnaryOp::SignExtend | UnaryOp::Truncate, a) => match of(a) {
+                    declared @ Origin::Root(_, Evidence::Declared) if inst.width >= 32 => declared,
+                    _ => Origin::Number,
+                },
+                Op::Binary(BinaryOp::Add, a, b) => sum(of(a), of(b)),
+                Op::Binary(BinaryOp::Sub, a, b) => match of(b) {
+                    Origin::Root(_, Evidence::UsedAsPointer | Evidence::Declared) => Origin::Number,
+                    _ => of(a),
+                },
+                Op::Select(_, yes, no) => either(of(yes), of(no)),
+                Op::Phi(list) => {
+                    phis.push((value, list));
+                    body.list(list).iter().fold(of(value), |merged, &operand| either(merged, of(operand)))
+                }
+                _ => Origin::Number,
+            };
+        }
+        let of = |operand: Value| self.roots[operand.index()];
+        phis.iter().any(|&(phi, list)| body.list(list).iter().any(|&operand| either(of(phi), of(operand)) != of(phi)))
+    }
+}
+
+fn sum(a: Origin, b: Origin) -> Origin {
+    match (a, b) {
+        (Origin::Root(_, first), Origin::Root(_, second)) => {
+            if second > first {
+                b
+            } else {
+                a
+            }
+        }
+        (Origin::Root(_, Evidence::WideLoad | Evidence::WideInput), Origin::Several)
+        | (Origin::Several, Origin::Root(_, Evidence::WideLoad | Evidence::WideInput)) => Origin::Several,
+        (root @ Origin::Root(..), _) | (_, root @ Origin::Root(..)) => root,
+        (Origin::Several, _) | (_, Origin::Several) => Origin::Several,
+        _ => Origin::Number,
+    }
+}
+
+fn either(a: Origin, b: Origin) -> Origin {
+    match (a, b) {
+        (Origin::Pending, other) | (other, Origin::Pending) => other,
+        (Origin::Root(root, first), Origin::Root(other, second)) if root == other => {
+            Origin::Root(root, first.max(second))
+        }
+        (Origin::Number, Origin::Number) => Origin::Number,
+        _ => Origin::Several,
+    }
+}

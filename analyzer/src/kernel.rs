@@ -1,0 +1,286 @@
+//! One kernel, ready to be analysed.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use cranelift_entity::{EntityRef, PrimaryMap};
+
+use crate::ir::builder::Builder;
+use crate::ir::cfg::{Cfg, Control};
+use crate::ir::origin::Origins;
+use crate::ir::{AccessId, BlockId, Body, Builtin, FrameId, ObjectId, Op, Site, Space, SpecId, Value, promote, ssa};
+
+/// Each round follows addresses through one more level of stack slots.
+const MAX_PROMOTION_ROUNDS: usize = 32;
+
+/// The code of one entry point, and what it takes from its host.
+pub struct Kernel {
+    pub body: Body,
+    pub cfg: Cfg,
+    pub interface: Interface,
+    /// For each inlined call, where it was made.
+    pub frames: PrimaryMap<FrameId, Site>,
+    origins: Origins,
+    control: OnceCell<Control>,
+    used: OnceCell<Vec<bool>>,
+    used_bytes: OnceCell<Vec<Option<Range<u32>>>>,
+    /// For each object, whether the kernel may write it.
+    written: Vec<bool>,
+}
+
+/// Why a kernel could not be analysed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Incomplete {
+    #[error("it has more than 2,000,000 instructions once its calls are inlined")]
+    TooLarge,
+    #[error("its calls are recursive, or nested more than 256 deep")]
+    Recursive,
+    #[error("it has a loop with more than one way in")]
+    Irreducible,
+    #[error("its code is malformed: {0}")]
+    Malformed(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Platform {
+    #[default]
+    Vulkan,
+    OpenCl,
+    Cuda,
+}
+
+#[derive(Default)]
+pub struct Interface {
+    pub platform: Platform,
+    /// False for the graphics and ray-tracing stages, which have no workgroup.
+    pub has_workgroup: bool,
+    pub pointer_width: u8,
+    /// For Vulkan, the push constants are the only one.
+    pub parameters: Vec<Parameter>,
+    /// The named scalars of uniform buffers.
+    pub uniform_fields: Vec<(ObjectId, Field)>,
+    pub specs: PrimaryMap<SpecId, Spec>,
+    /// The most invocations that the binary allows in a workgroup.
+    pub max_invocations: Option<u32>,
+    pub subgroup_size: Option<u32>,
+    /// The functions that the kernel calls and that neither its module nor a runtime defines.
+    pub undefined_calls: Vec<(String, Site)>,
+    /// Whether the module exports functions, as one does that is still to be linked with others.
+    pub may_be_linked: bool,
+}
+
+pub struct Parameter {
+    pub object: ObjectId,
+    /// In bytes.
+    pub size: u32,
+    pub alignment: u32,
+    /// Whether it is a struct passed by value.
+    pub is_aggregate: bool,
+    /// Its scalars in order; empty where the binary has only bytes.
+    pub fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub name: String,
+    pub offset: u32,
+    pub scalar: Scalar,
+    /// The name of the struct that a pointer points to, where the binary has one.
+    pub pointee: Option<String>,
+}
+
+/// The type of a scalar that the host supplies. Widths are in bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scalar {
+    Bool,
+    Integer(u8),
+    Float(u8),
+    Pointer { width: u8, is_workgroup: bool },
+}
+
+pub struct Spec {
+    /// The `SpecId` by which the host sets it.
+    pub id: u32,
+    pub name: String,
+    pub scalar: Scalar,
+    pub default: u64,
+}
+
+impl Scalar {
+    pub fn width(self) -> u8 {
+        match self {
+            Self::Bool => 1,
+            Self::Integer(width) | Self::Float(width) | Self::Pointer { width, .. } => width,
+        }
+    }
+
+    pub fn bytes(self) -> u32 {
+        self.width().div_ceil(8).into()
+    }
+}
+
+impl std::fmt::Display for Scalar {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Bool => write!(out, "bool"),
+            Self::Integer(width) => write!(out, "{width}-bit integer"),
+            Self::Float(width) => write!(out, "{width}-bit float"),
+            Self::Pointer { is_workgroup: true, .. } => write!(out, "pointer to workgroup memory"),
+            Self::Pointer { .. } => write!(out, "pointer"),
+        }
+    }
+}
+
+impl Interface {
+    /// The declared scalar that starts at `offset` in a parameter.
+    pub fn field(&self, object: ObjectId, offset: u32) -> Option<&Field> {
+        let parameter = self.parameters.iter().find(|parameter| parameter.object == object)?;
+        parameter.fields.iter().find(|field| field.offset == offset)
+    }
+}
+
+impl Kernel {
+    /// Takes what a front end built to SSA form.
+    pub(crate) fn new(builder: Builder, interface: Interface) -> Result<Self, Incomplete> {
+        let (mut body, mut cfg) = (builder.body, None);
+        let mut promotion = promote::plan(&mut body);
+        for round in 1.. {
+            let rebuilt = ssa::rebuild(body, cfg.as_ref(), &promotion).map_err(|_| Incomplete::Irreducible)?;
+            (body, cfg) = (rebuilt.body, Some(rebuilt.cfg));
+            promotion = if promotion.left_some && round < MAX_PROMOTION_ROUNDS {
+                promote::plan(&mut body)
+            } else {
+                promote::Promotion::none()
+            };
+            if promotion.is_empty && !rebuilt.lost_edges {
+                break;
+            }
+        }
+        let origins = Origins::new(&mut body, interface.pointer_width, |body, base| match body.op(base) {
+            Op::Input(object, offset) => input_name(body, &interface, object, offset),
+            _ => "a loaded pointer".to_owned(),
+        });
+        let (cfg, frames) = (cfg.unwrap_or_default(), builder.frames);
+        let mut written = vec![false; body.objects.len()];
+        for access in body.accesses.values().filter(|access| access.writes()) {
+            match access.object {
+                Some(object) => written[object.index()] = true,
+                None if access.space.is_none_or(|space| space == Space::Global) => written.fill(true),
+                None => {}
+            }
+        }
+        let (control, used, used_bytes) = Default::default();
+        Ok(Self { body, cfg, interface, frames, origins, control, used, used_bytes, written })
+    }
+
+    pub fn control(&self) -> &Control {
+        self.control.get_or_init(|| Control::new(&self.body, &self.cfg))
+    }
+
+    /// The object that `value` points into, where that is always the same one.
+    pub fn origin(&self, value: Value) -> Option<ObjectId> {
+        self.origins.object(value)
+    }
+
+    /// What to call the bytes at `offset` in an argument or a uniform buffer.
+    pub fn input_name(&self, object: ObjectId, offset: u32) -> String {
+        input_name(&self.body, &self.interface, object, offset)
+    }
+
+    /// Whether the value reaches memory, an address, a branch or the world outside.
+    pub fn is_used(&self, value: Value) -> bool {
+        self.used.get_or_init(|| self.find_used())[value.index()]
+    }
+
+    /// The bytes of a load that something uses, where that is fewer than all of them. Compilers widen loads.
+    pub fn used_bytes(&self, access: AccessId) -> Option<Range<u32>> {
+        self.used_bytes.get_or_init(|| self.find_used_bytes())[access.index()].clone()
+    }
+
+    fn find_used_bytes(&self) -> Vec<Option<Range<u32>>> {
+        let body = &self.body;
+        let mut ranges: Vec<Option<Range<u32>>> = vec![None; body.accesses.len()];
+        for (value, inst) in body.insts.iter() {
+            let Op::Read(access, start) = inst.op else { continue };
+            let range = ranges[body.access_at(access).index()].get_or_insert(0..0);
+            if self.is_used(value) {
+                let end = start.saturating_add(inst.width.div_ceil(8).into());
+                *range = if Range::is_empty(range) { start..end } else { range.start.min(start)..range.end.max(end) };
+            }
+        }
+        ranges
+    }
+
+    /// Whether the kernel may write a global object or an argument.
+    pub fn is_written(&self, object: ObjectId) -> bool {
+        self.written[object.index()]
+    }
+
+    /// Whether the object is known only as what a pointer in memory points to.
+    pub fn is_behind_loaded_pointer(&self, object: ObjectId) -> bool {
+        matches!(self.body.op(self.body.objects[object].base), Op::Read(..))
+    }
+
+    /// The space of an access, which for a generic address is that of its object.
+    pub fn space(&self, access: AccessId) -> Space {
+        let access = &self.body.accesses[access];
+        access.object.map(|object| self.body.objects[object].space).or(access.space).unwrap_or(Space::Global)
+    }
+
+    fn find_used(&self) -> Vec<bool> {
+        let body = &self.body;
+        let mut used = vec![false; body.insts.len()];
+        for block in body.blocks.values() {
+            block.exit.condition().into_iter().for_each(|condition| used[condition.index()] = true);
+        }
+        // Going backwards, only a loop's phis find operands that were already passed.
+        let mut passed = Vec::new();
+        for (value, inst) in body.insts.iter().rev() {
+            if used[value.index()] || inst.width == 0 {
+                used[value.index()] = true;
+                passed.push(value);
+            }
+            while let Some(user) = passed.pop() {
+                body.for_each_operand(user, |operand| {
+                    if !std::mem::replace(&mut used[operand.index()], true) && operand > value {
+                        passed.push(operand);
+                    }
+                });
+            }
+        }
+        used
+    }
+
+    pub fn uses_builtin(&self, wanted: impl Fn(Builtin) -> bool) -> bool {
+        self.body
+            .insts
+            .iter()
+            .any(|(value, inst)| matches!(inst.op, Op::Builtin(builtin) if wanted(builtin) && self.is_used(value)))
+    }
+
+    /// The barriers, each with its block.
+    pub fn barriers(&self) -> impl Iterator<Item = (Value, BlockId)> {
+        let barriers = self.body.insts.iter().filter(|(_, inst)| matches!(inst.op, Op::Barrier(..)));
+        barriers.map(|(value, _)| (value, self.body.block_of(value)))
+    }
+
+    /// Where an instruction comes from. The calls that led to it are known for accesses and barriers.
+    pub fn site(&self, value: Value) -> Site {
+        let position = self.body.insts[value].position;
+        match self.body.op(value) {
+            Op::Access(access) => self.body.accesses[access].site,
+            Op::Barrier(_, frame) => Site { position, frame },
+            _ => Site { position, frame: None },
+        }
+    }
+}
+
+fn input_name(body: &Body, interface: &Interface, object: ObjectId, offset: u32) -> String {
+    let declared = &body.objects[object];
+    let member = || interface.uniform_fields.iter().find(|(owner, field)| *owner == object && field.offset == offset);
+    match interface.field(object, offset).or_else(|| member().map(|(_, field)| field)) {
+        Some(field) if !field.name.is_empty() => field.name.clone(),
+        _ if declared.element.is_some() && offset == 0 => declared.name.clone(),
+        _ => format!("{}@{offset}", declared.name),
+    }
+}

@@ -1,0 +1,30 @@
+//! What the host does when it runs a kernel: the launch file, and what it means for one kernel.
+
+mod bind;
+mod choose;
+mod file;
+mod setting;
+mod target;
+
+use std::ops::Range;
+
+pub use bind::describe_parameters;
+pub use file::{Launch, LaunchFile};
+pub use setting::{Allocation, Bytes, Setting};
+pub use target::{Arch, Target};
+
+/// A fault in a launch file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct LaunchError {
+    pub message: String,
+    /// In the file's text.
+    pub span: Range<usize>,
+    pub notes: Vec<String>,
+}
+
+impl LaunchError {
+    fn new(message: impl Into<String>, span: Range<usize>) -> Self {
+        Self { message: message.into(), span, notes: Vec::new() }
+    }
+}

@@ -1,0 +1,215 @@
+//! What is known of one run of one kernel.
+
+use cranelift_entity::{EntityRef, SecondaryMap};
+
+use super::Target;
+use crate::ir::arithmetic::{fused_multiply_add, mask};
+use crate::ir::{Builtin, ObjectId, ObjectKind, Op, Scope, Space, SpecId, Value};
+use crate::kernel::Kernel;
+
+/// Addresses are made up. Workgroup ones must survive being held in 32 bits, and all are far from each other.
+const WORKGROUP_SPACING: u64 = 1 << 22;
+const GLOBAL_SPACING: u64 = 1 << 44;
+/// Allocations take their addresses from here on, above those of the objects that a kernel declares.
+const FIRST_ALLOCATION: u64 = 1 << 62;
+const MAX_EVALUATION_DEPTH: u32 = 64;
+
+/// The values that the host supplies, as far as they are known.
+#[derive(Clone, Debug, Default)]
+pub struct Setting {
+    pub workgroup: Option<[u32; 3]>,
+    pub groups: Option<[u64; 3]>,
+    pub subgroup: Option<u32>,
+    pub specs: SecondaryMap<SpecId, Option<u64>>,
+    /// The bytes of each parameter. A pointer holds an address inside one of the allocations.
+    pub arguments: SecondaryMap<ObjectId, Bytes>,
+    pub allocations: Vec<Allocation>,
+    /// For bindings and dynamic shared memory: the allocation, and the offset in it where the object starts.
+    pub bound: SecondaryMap<ObjectId, Option<(usize, u64)>>,
+}
+
+/// Memory that the host provides.
+#[derive(Clone, Debug, Default)]
+pub struct Allocation {
+    pub address: u64,
+    /// In bytes; `None` where nobody has said.
+    pub size: Option<u64>,
+    pub is_host: bool,
+    /// For a local argument: where it starts in the workgroup's block of them.
+    pub local_start: Option<u64>,
+    /// The parameter that points to it.
+    pub parameter: Option<ObjectId>,
+    pub content: Bytes,
+}
+
+/// Bytes of which some are known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bytes {
+    bytes: Vec<Option<u8>>,
+    /// What all later bytes are.
+    pub rest: Option<u8>,
+}
+
+impl Bytes {
+    pub fn byte(&self, offset: u64) -> Option<u8> {
+        usize::try_from(offset).ok().and_then(|offset| self.bytes.get(offset)).map_or(self.rest, |&byte| byte)
+    }
+
+    /// The little-endian scalar of `width` bits at `offset`, if all of it is known.
+    pub fn read(&self, offset: u64, width: u8) -> Option<u64> {
+        let bytes = (0..u64::from(width.div_ceil(8))).rev();
+        Some(
+            bytes
+                .into_iter()
+                .try_fold(0, |bits, index| Some(bits << 8 | u64::from(self.byte(offset.checked_add(index)?)?)))?
+                & mask(width),
+        )
+    }
+
+    pub fn write(&mut self, offset: u32, bytes: impl ExactSizeIterator<Item = Option<u8>>) {
+        let (start, length) = (offset as usize, bytes.len());
+        self.bytes.resize(self.bytes.len().max(start + length), self.rest);
+        self.bytes[start..].iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
+    }
+
+    pub fn write_scalar(&mut self, offset: u32, bits: u64, width: u8) {
+        self.write(offset, bits.to_le_bytes().into_iter().take(width.div_ceil(8).into()).map(Some));
+    }
+
+    /// How many bytes come before `rest`.
+    pub fn stated_length(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+impl Setting {
+    /// What the binary and the target state on their own.
+    pub fn of_binary(kernel: &Kernel, target: &Target) -> Self {
+        let mut setting = Self {
+            subgroup: kernel.interface.subgroup_size.or(target.subgroup.filter(|&size| size > 0)),
+            ..Self::default()
+        };
+        setting.workgroup = if kernel.interface.has_workgroup { setting.required_size(kernel) } else { Some([1; 3]) };
+        setting
+    }
+
+    /// The workgroup size that the binary requires, if this setting decides it.
+    pub fn required_size(&self, kernel: &Kernel) -> Option<[u32; 3]> {
+        let [x, y, z] = kernel.body.required_size?.map(|side| self.value(kernel, side).map(|side| side as u32));
+        Some([x?, y?, z?])
+    }
+
+    pub fn invocations(&self) -> Option<u64> {
+        self.workgroup?.into_iter().try_fold(1_u64, |product, side| product.checked_mul(side.into()))
+    }
+
+    /// Adds an allocation at an address of its own, and returns its index.
+    pub fn allocate(&mut self, allocation: Allocation) -> usize {
+        let address = FIRST_ALLOCATION
+            + (self.allocations.len() as u64 + 1) * GLOBAL_SPACING
+            + allocation.local_start.unwrap_or(0);
+        self.allocations.push(Allocation { address, ..allocation });
+        self.allocations.len() - 1
+    }
+
+    /// The index of the allocation that an address is in or near, and the distance from its start.
+    pub fn allocation_at(&self, address: u64) -> Option<(usize, i64)> {
+        let index = (address.checked_sub(FIRST_ALLOCATION + GLOBAL_SPACING / 2)? / GLOBAL_SPACING) as usize;
+        Some((index, address.wrapping_sub(self.allocations.get(index)?.address) as i64))
+    }
+
+    /// The allocation behind an object that the host provides, and the offset in it where the object starts.
+    pub fn allocation_of(&self, kernel: &Kernel, object: ObjectId) -> Option<(&Allocation, u64)> {
+        let (index, offset) = match kernel.body.objects[object].kind {
+            ObjectKind::Pointee => {
+                let (index, offset) = self.allocation_at(self.value(kernel, kernel.body.objects[object].base)?)?;
+                (index, offset.try_into().ok()?)
+            }
+            _ => self.bound[object]?,
+        };
+        Some((&self.allocations[index], offset))
+    }
+
+    /// The offsets from an object's base that are inside it: the first, and the one after the last.
+    pub fn extent(&self, kernel: &Kernel, object: ObjectId) -> Option<(i64, i64)> {
+        let declared = &kernel.body.objects[object];
+        if let Some(size) = declared.size {
+            return Some((0, self.value(kernel, size)?.try_into().ok()?));
+        }
+        if declared.kind == ObjectKind::Pointee && self.value(kernel, declared.base) == Some(0) {
+            return Some((0, 0));
+        }
+        let (allocation, offset) = self.allocation_of(kernel, object)?;
+        // A pointer may step back to the start of its allocation; a descriptor's range starts where it is bound.
+        let first = if declared.kind == ObjectKind::Pointee { -(offset as i64) } else { 0 };
+        Some((first, allocation.size?.checked_sub(offset)?.try_into().ok()?))
+    }
+
+    /// The address of a declared object.
+    pub fn base_address(kernel: &Kernel, object: ObjectId) -> u64 {
+        let spacing = if kernel.body.objects[object].space == Space::Workgroup {
+            WORKGROUP_SPACING
+        } else {
+            GLOBAL_SPACING + WORKGROUP_SPACING
+        };
+        (object.index() as u64 + 1).wrapping_mul(spacing)
+    }
+
+    /// The declared object that an address is in or near.
+    pub fn object_at(kernel: &Kernel, address: u64) -> Option<ObjectId> {
+        let spacing = if address < GLOBAL_SPACING / 2 { WORKGROUP_SPACING } else { GLOBAL_SPACING + WORKGROUP_SPACING };
+        let index = (address.checked_sub(spacing / 2)? / spacing) as usize;
+        let object = (index < kernel.body.objects.len()).then(|| ObjectId::new(index))?;
+        (kernel.body.objects[object].kind != ObjectKind::Pointee
+            && Self::base_address(kernel, object).abs_diff(address) <= spacing / 2)
+            .then_some(object)
+    }
+
+    /// A value that is the same for the whole launch, if this setting decides it.
+    pub fn value(&self, kernel: &Kernel, value: Value) -> Option<u64> {
+        self.value_within(kernel, value, MAX_EVALUATION_DEPTH, &mut 4096)
+    }
+
+    fn value_within(&self, kernel: &Kernel, value: Value, depth: u32, steps: &mut u32) -> Option<u64> {
+        let (body, depth) = (&kernel.body, depth.checked_sub(1)?);
+        *steps = steps.checked_sub(1).filter(|_| body.insts[value].scope == Scope::Launch)?;
+        let mut of = |operand| self.value_within(kernel, operand, depth, steps);
+        match body.op(value) {
+            Op::Unary(op, a) => op.apply(of(a)?, body.width(a), body.width(value)),
+            Op::Binary(op, a, b) => op.apply(of(a)?, of(b)?, body.width(a)),
+            Op::Select(condition, yes, no) => {
+                of(condition).and_then(|condition| of(if condition != 0 { yes } else { no }))
+            }
+            Op::FusedMultiplyAdd(a, b, c) => Some(fused_multiply_add(of(a)?, of(b)?, of(c)?, body.width(value))),
+            _ => self.leaf(kernel, value),
+        }
+    }
+
+    /// A value without operands that is the same for the whole launch, if this setting decides it.
+    pub fn leaf(&self, kernel: &Kernel, value: Value) -> Option<u64> {
+        let width = kernel.body.width(value);
+        let bits = match kernel.body.op(value) {
+            Op::Const(bits) => bits,
+            Op::Input(object, offset) => match self.bound[object] {
+                Some((index, start)) => self.allocations[index].content.read(start + u64::from(offset), width)?,
+                None => self.arguments[object].read(offset.into(), width)?,
+            },
+            Op::Spec(spec) => self.specs[spec]?,
+            Op::Base(object) => Self::base_address(kernel, object),
+            Op::SizeOf(object) => self.extent(kernel, object)?.1 as u64,
+            Op::Builtin(builtin) => self.builtin(builtin)?,
+            _ => return None,
+        };
+        Some(bits & mask(width))
+    }
+
+    pub fn builtin(&self, builtin: Builtin) -> Option<u64> {
+        match builtin {
+            Builtin::LocalSize(axis) => Some(self.workgroup?[usize::from(axis)].into()),
+            Builtin::GroupCount(axis) => Some(self.groups?[usize::from(axis)]),
+            Builtin::SubgroupSize => self.subgroup.map(u64::from),
+            Builtin::SubgroupCount => Some(self.invocations()?.div_ceil(self.subgroup?.into())),
+            Builtin::LocalId(_) | Builtin::GroupId(_) | Builtin::SubgroupId | Builtin::LaneId => None,
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Reads the words and numbers of PTX text.
+
+/// A position in the module's text. Every method first skips spaces and comments.
+#[derive(Clone)]
+pub struct Cursor<'a> {
+    text: &'a [u8],
+    pub at: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    /// An integer, or the bits of a float written in hexadecimal.
+    Bits(u64),
+    Decimal(f64),
+}
+
+static IS_WORD: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = 0_u8;
+    while byte < 128 {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'%' | b'.');
+        byte += 1;
+    }
+    table
+};
+
+impl<'a> Cursor<'a> {
+    pub fn new(text: &'a [u8], at: usize) -> Self {
+        Self { text, at }
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        self.text.get(self.at..).unwrap_or_default()
+    }
+
+    /// The next byte that means something.
+    #[inline]
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.get(self.at)? {
+                ..=b' ' => self.at += 1,
+                b'/' if self.skip_comment() => {}
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    fn skip_comment(&mut self) -> bool {
+        match self.rest() {
+            [b'/', b'/', ..] => self.skip_line(),
+            [b'/', b'*', body @ ..] => {
+                self.at += 2 + memchr::memmem::find(body, b"*/").map_or(body.len(), |end| end + 2)
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn skip_line(&mut self) {
+        self.at += memchr::memchr(b'\n', self.rest()).unwrap_or(self.rest().len());
+    }
+
+    /// Moves past the next `;`, and says whether there was one.
+    pub fn skip_statement(&mut self) -> bool {
+        while let Some(distance) = memchr::memchr2(b';', b'/', self.rest()) {
+            self.at += distance;
+            if !self.skip_comment() {
+                self.at += 1;
+                if self.text[self.at - 1] == b';' {
+                    return true;
+                }
+            }
+        }
+        self.at = self.text.len();
+        false
+    }
+
+    /// Moves past the `}` that closes the brace that was just read, and says whether there was one.
+    pub fn skip_block(&mut self) -> bool {
+        let mut depth = 1_usize;
+        while let Some(distance) = memchr::memchr3(b'{', b'}', b'/', self.rest()) {
+            self.at += distance;
+            if self.skip_comment() {
+                continue;
+            }
+            match self.text[self.at] {
+                b'{' => depth += 1,
+                b'}' => depth -= 1,
+                _ => {}
+            }
+            self.at += 1;
+            if depth == 0 {
+                return true;
+            }
+        }
+        false
+    }
+
+    #[inline]
+    pub fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    /// A name, a directive or a number; empty if something else comes next.
+    #[inline]
+    pub fn word(&mut self) -> &'a [u8] {
+        self.peek();
+        let rest = self.rest();
+        let length = rest.iter().position(|&byte| !IS_WORD[usize::from(byte)]).unwrap_or(rest.len());
+        self.at += length;
+        &rest[..length]
+    }
+
+    /// An opcode with its modifiers, which may hold `::`; or a label.
+    #[inline]
+    pub fn opcode(&mut self) -> &'a [u8] {
+        let first = self.word();
+        let start = self.at - first.len();
+        while self.rest().starts_with(b"::") {
+            self.at += 2;
+            self.word();
+        }
+        &self.text[start..self.at]
+    }
+
+    pub fn string(&mut self) -> Option<&'a [u8]> {
+        let rest = self.eat(b'"').then(|| self.rest())?;
+        let length = memchr::memchr2(b'"', b'\n', rest)?;
+        self.at += length + 1;
+        Some(&rest[..length])
+    }
+
+    pub fn number(&mut self) -> Option<Number> {
+        let is_negative = self.eat(b'-');
+        self.peek().filter(u8::is_ascii_digit)?;
+        let word = self.word();
+        let digits = |digits: &[u8], radix: u32| {
+            let digits = digits.strip_suffix(b"U").unwrap_or(digits);
+            digits.iter().try_fold(0_u64, |sum, &digit| {
+                Some(sum.wrapping_mul(radix.into()).wrapping_add(char::from(digit).to_digit(radix)?.into()))
+            })
+        };
+        let bits = match word {
+            [b'0', b'f' | b'F' | b'd' | b'D', rest @ ..] => return digits(rest, 16).map(Number::Bits),
+            [b'0', b'x' | b'X', rest @ ..] => digits(rest, 16),
+            [b'0', b'b' | b'B', rest @ ..] => digits(rest, 2),
+            [b'0', rest @ ..] => digits(rest, 8),
+            _ => digits(word, 10),
+        };
+        match bits {
+            Some(bits) => Some(Number::Bits(if is_negative { bits.wrapping_neg() } else { bits })),
+            None => str::from_utf8(word)
+                .ok()?
+                .parse()
+                .ok()
+                .map(|number: f64| Number::Decimal(if is_negative { -number } else { number })),
+        }
+    }
+
+    pub fn integer(&mut self) -> Option<u64> {
+        match self.number()? {
+            Number::Bits(bits) => Some(bits),
+            Number::Decimal(_) => None,
+        }
+    }
+}

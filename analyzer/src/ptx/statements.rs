@@ -1,0 +1,408 @@
+//! Parses the body of a function, with each name resolved in its scope.
+
+use rustc_hash::FxHashMap;
+
+use super::cursor::{Cursor, Number};
+use super::declaration::Declaration;
+use super::opcode::Opcode;
+use super::{Function, PtxModule, Symbol};
+use crate::ir::builder::MAX_INSTRUCTIONS;
+use crate::kernel::Incomplete;
+
+const MAX_REGISTERS: usize = 4 * MAX_INSTRUCTIONS;
+/// Operands nest as deep as `[texture, {x, y}]`.
+const MAX_OPERAND_DEPTH: u32 = 3;
+
+pub struct Code<'a> {
+    pub statements: Vec<Statement<'a>>,
+    /// The function's results, then its parameters, then what its body declares. Registers are not among them.
+    pub locals: Vec<Declaration<'a>>,
+    pub registers: Vec<Register>,
+    /// For each label, in the order of first mention, the index of the statement that it stands before.
+    pub labels: Vec<Option<u32>>,
+    /// The labels that something branches to. Debug information adds many others.
+    pub branch_targets: Vec<u32>,
+    /// What the results and the parameters are called inside the body.
+    pub signature: Vec<Operand<'a>>,
+    /// The labels that each `.branchtargets` list names, by the list's own label.
+    pub jump_tables: Vec<(u32, Run)>,
+    operands: Vec<Operand<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Statement<'a> {
+    pub position: u32,
+    /// The predicate register, and the value that it must have.
+    pub guard: Option<(u32, bool)>,
+    pub opcode: Opcode<'a>,
+    pub operands: Run,
+}
+
+/// A run of operands; [`Code::operands`] gives them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Run {
+    start: u32,
+    end: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operand<'a> {
+    Register(u32),
+    /// `!%p`.
+    Not(u32),
+    Number(Number),
+    Local(u32),
+    Variable(u32),
+    Function(u32),
+    Label(u32),
+    /// A special register such as `%tid.x`, or a name that nothing declares.
+    Other(&'a [u8]),
+    /// `{a, b}`, `(a, b)` or `a|b`.
+    List(Run),
+    /// `[a + 4]`, as the terms of the sum.
+    Address(Run),
+    /// `a + 4`.
+    Sum(Run),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Register {
+    pub width: u8,
+    is_written: bool,
+    /// Whether it needs a variable: one that is written once, before any use, is just a name for a value.
+    pub is_mutable: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Binding {
+    Registers { first: u32, count: u32 },
+    Local(u32),
+}
+
+struct Parser<'a, 'm> {
+    module: &'m PtxModule<'a>,
+    cursor: Cursor<'a>,
+    code: Code<'a>,
+    /// By name, and whether that is the stem of a family such as `%r<8>`.
+    names: FxHashMap<(&'a [u8], bool), Binding>,
+    /// What each declaration hid, to be put back when its scope ends.
+    hidden: Vec<((&'a [u8], bool), Option<Binding>)>,
+    /// For each open scope, its number and the length of `hidden` when it began.
+    open_scopes: Vec<(u32, usize)>,
+    parent_scopes: Vec<u32>,
+    labels: FxHashMap<(u32, &'a [u8]), u32>,
+    /// Operands whose list is not complete yet.
+    pending: Vec<Operand<'a>>,
+}
+
+impl<'a> Code<'a> {
+    pub fn operands(&self, run: Run) -> &[Operand<'a>] {
+        &self.operands[run.start as usize..run.end as usize]
+    }
+
+    /// The operands inside a list, or the operand itself.
+    pub fn elements<'c>(&'c self, operand: &'c Operand<'a>) -> &'c [Operand<'a>] {
+        if let Operand::List(run) = operand { self.operands(*run) } else { std::slice::from_ref(operand) }
+    }
+
+    /// The operands that `statement` writes, if any, and those that it reads.
+    pub fn split(&self, statement: &Statement) -> (Option<Operand<'a>>, &[Operand<'a>]) {
+        let all = self.operands(statement.operands);
+        let only_reads = match statement.opcode.name() {
+            b"bar" | b"barrier" => !statement.opcode.has("red"),
+            b"brx" | b"nanosleep" | b"stackrestore" => true,
+            b"call" => !matches!(all.first(), Some(Operand::List(_))),
+            _ => false,
+        };
+        match all {
+            [first @ (Operand::Register(_) | Operand::List(_) | Operand::Other(_)), rest @ ..] if !only_reads => {
+                (Some(*first), rest)
+            }
+            _ => (None, all),
+        }
+    }
+}
+
+impl<'a> PtxModule<'a> {
+    pub fn code(&self, function: &Function<'a>) -> Result<Code<'a>, Incomplete> {
+        let body = function.body.clone().unwrap_or_default();
+        let expected = (body.len() / 28).min(MAX_INSTRUCTIONS);
+        let mut parser = Parser {
+            module: self,
+            cursor: Cursor::new(&self.text[..body.end], body.start),
+            code: Code {
+                statements: Vec::with_capacity(expected),
+                locals: Vec::new(),
+                registers: Vec::new(),
+                labels: Vec::new(),
+                branch_targets: Vec::new(),
+                signature: Vec::new(),
+                jump_tables: Vec::new(),
+                operands: Vec::with_capacity(4 * expected),
+            },
+            names: FxHashMap::default(),
+            hidden: Vec::new(),
+            open_scopes: vec![(0, 0)],
+            parent_scopes: vec![0],
+            labels: FxHashMap::default(),
+            pending: Vec::new(),
+        };
+        for declaration in function.results.iter().chain(&function.parameters) {
+            parser.declare(declaration.clone())?;
+            let operand = parser.resolve(declaration.name, true);
+            parser.code.signature.push(operand);
+        }
+        while let Some(byte) = parser.cursor.peek() {
+            parser.item(byte)?;
+        }
+        parser.resolve_outer_labels();
+        Ok(parser.code)
+    }
+}
+
+impl<'a> Parser<'a, '_> {
+    fn item(&mut self, first_byte: u8) -> Result<(), Incomplete> {
+        match first_byte {
+            b'{' => {
+                self.cursor.at += 1;
+                self.parent_scopes.push(self.scope());
+                self.open_scopes.push((self.parent_scopes.len() as u32 - 1, self.hidden.len()));
+            }
+            b'}' => {
+                self.cursor.at += 1;
+                let (_, kept) = self.open_scopes.pop().unwrap_or_default();
+                for (key, binding) in self.hidden.drain(kept..).rev() {
+                    match binding {
+                        Some(binding) => self.names.insert(key, binding),
+                        None => self.names.remove(&key),
+                    };
+                }
+            }
+            b';' => self.cursor.at += 1,
+            b'.' => self.directive()?,
+            _ => self.statement()?,
+        }
+        Ok(())
+    }
+
+    fn scope(&self) -> u32 {
+        self.open_scopes.last().map_or(0, |scope| scope.0)
+    }
+
+    fn directive(&mut self) -> Result<(), Incomplete> {
+        let mut ahead = self.cursor.clone();
+        match ahead.word() {
+            b".loc" | b".file" => self.cursor.skip_line(),
+            b".pragma" | b".callprototype" | b".calltargets" => _ = self.cursor.skip_statement(),
+            b".branchtargets" => {
+                self.cursor = ahead;
+                let here = Some(self.code.statements.len() as u32);
+                let table = self.code.labels.iter().rposition(|&label| label == here).unwrap_or(0) as u32;
+                let targets = self.list(b';', 0, Names::Labels);
+                self.code.jump_tables.push((table, targets));
+            }
+            _ => {
+                let first = Declaration::parse(&mut self.cursor);
+                self.declare(first.clone())?;
+                while self.cursor.eat(b',') {
+                    let sibling = first.sibling(&mut self.cursor);
+                    self.declare(sibling)?;
+                }
+                self.cursor.skip_statement();
+            }
+        }
+        Ok(())
+    }
+
+    fn declare(&mut self, declaration: Declaration<'a>) -> Result<(), Incomplete> {
+        let key = (declaration.name, declaration.family.is_some());
+        let binding = if declaration.space.is_some() {
+            self.code.locals.push(declaration);
+            Binding::Local(self.code.locals.len() as u32 - 1)
+        } else {
+            let (first, count) = (self.code.registers.len(), declaration.family.unwrap_or(1));
+            if first + count as usize > MAX_REGISTERS {
+                return Err(Incomplete::TooLarge);
+            }
+            let register = Register { width: declaration.element.width.clamp(1, 64), ..Register::default() };
+            self.code.registers.resize(first + count as usize, register);
+            Binding::Registers { first: first as u32, count }
+        };
+        self.hidden.push((key, self.names.insert(key, binding)));
+        Ok(())
+    }
+
+    fn statement(&mut self) -> Result<(), Incomplete> {
+        let position = self.cursor.at as u32;
+        let guard = if self.cursor.eat(b'@') {
+            let (wanted, name) = (!self.cursor.eat(b'!'), self.cursor.word());
+            let Operand::Register(predicate) = self.resolve(name, false) else {
+                return Err(Incomplete::Malformed("a predicate is not declared"));
+            };
+            Some((predicate, wanted))
+        } else {
+            None
+        };
+        let word = self.cursor.opcode();
+        if word.is_empty() {
+            return Err(Incomplete::Malformed("an instruction was expected"));
+        }
+        if self.cursor.eat(b':') {
+            let label = self.label(word);
+            self.code.labels[label as usize] = Some(self.code.statements.len() as u32);
+            return Ok(());
+        }
+        let opcode = Opcode::new(word);
+        let names = if matches!(opcode.name(), b"bra" | b"brx") { Names::Labels } else { Names::Values };
+        let statement = Statement { position, guard, opcode, operands: self.list(b';', 0, names) };
+        self.note_writes(&statement);
+        self.code.statements.push(statement);
+        if self.code.statements.len() > MAX_INSTRUCTIONS { Err(Incomplete::TooLarge) } else { Ok(()) }
+    }
+
+    /// Decides which registers need a variable. Reads are noted after the fact, so that a destination is not one.
+    fn note_writes(&mut self, statement: &Statement) {
+        let (written, read) = self.code.split(statement);
+        // A copy is how a phi reaches PTX, and its one definition need not dominate its uses.
+        let is_conditional =
+            statement.guard.is_some() || statement.opcode.name() == b"mov" && matches!(read, [Operand::Register(_)]);
+        let first_read = statement.operands.start + u32::from(written.is_some());
+        self.for_each_register(Run { start: first_read, ..statement.operands }, &|register| {
+            register.is_mutable |= !register.is_written
+        });
+        self.for_each_register(Run { end: first_read, ..statement.operands }, &|register| {
+            register.is_mutable |= register.is_written || is_conditional;
+            register.is_written = true;
+        });
+        if let Some((predicate, _)) = statement.guard {
+            let register = &mut self.code.registers[predicate as usize];
+            register.is_mutable |= !register.is_written;
+        }
+    }
+
+    fn for_each_register(&mut self, run: Run, visit: &impl Fn(&mut Register)) {
+        for index in run.start..run.end {
+            match self.code.operands[index as usize] {
+                Operand::Register(register) | Operand::Not(register) => {
+                    visit(&mut self.code.registers[register as usize])
+                }
+                Operand::List(inner) | Operand::Address(inner) | Operand::Sum(inner) => {
+                    self.for_each_register(inner, visit)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Reads operands up to `close`, whatever separates them.
+    fn list(&mut self, close: u8, depth: u32, names: Names) -> Run {
+        let first = self.pending.len();
+        while let Some(byte) = self.cursor.peek() {
+            let nested = |parser: &mut Self, close| {
+                parser.cursor.at += 1;
+                parser.list(close, depth + 1, names)
+            };
+            let operand = match byte {
+                _ if byte == close => {
+                    self.cursor.at += 1;
+                    break;
+                }
+                b';' => break,
+                b',' => {
+                    self.cursor.at += 1;
+                    continue;
+                }
+                b'{' if depth < MAX_OPERAND_DEPTH => Operand::List(nested(self, b'}')),
+                b'(' if depth < MAX_OPERAND_DEPTH => Operand::List(nested(self, b')')),
+                b'[' if depth < MAX_OPERAND_DEPTH => Operand::Address(nested(self, b']')),
+                b'+' if close == b']' => {
+                    self.cursor.at += 1;
+                    continue;
+                }
+                b'|' | b'+'
+                    if self.pending.len() > first
+                        && !matches!(self.pending.last(), Some(Operand::List(_) | Operand::Sum(_))) =>
+                {
+                    self.cursor.at += 1;
+                    let second = self.simple_operand(names);
+                    self.pending.push(second);
+                    let pair = self.close_run(self.pending.len() - 2);
+                    if byte == b'|' { Operand::List(pair) } else { Operand::Sum(pair) }
+                }
+                _ => self.simple_operand(names),
+            };
+            self.pending.push(operand);
+        }
+        self.close_run(first)
+    }
+
+    fn close_run(&mut self, first: usize) -> Run {
+        let start = self.code.operands.len() as u32;
+        self.code.operands.extend_from_slice(&self.pending[first..]);
+        self.pending.truncate(first);
+        Run { start, end: self.code.operands.len() as u32 }
+    }
+
+    #[inline]
+    fn simple_operand(&mut self, names: Names) -> Operand<'a> {
+        if matches!(self.cursor.peek(), Some(b'-' | b'0'..=b'9')) {
+            return self.cursor.number().map_or(Operand::Other(&[]), Operand::Number);
+        }
+        let (is_negated, name) = (self.cursor.eat(b'!'), self.cursor.word());
+        self.cursor.at += usize::from(name.is_empty() && !is_negated);
+        match self.resolve(name, false) {
+            Operand::Register(register) if is_negated => Operand::Not(register),
+            Operand::Other(_) if names == Names::Labels => {
+                let label = self.label(name);
+                self.code.branch_targets.push(label);
+                Operand::Label(label)
+            }
+            operand => operand,
+        }
+    }
+
+    #[inline]
+    fn resolve(&mut self, name: &'a [u8], is_parameter: bool) -> Operand<'a> {
+        let digits = name.iter().rev().take(9).take_while(|byte| byte.is_ascii_digit()).count();
+        let (stem, digits) = name.split_at(name.len() - digits);
+        let number = digits.iter().fold(0, |number, digit| 10 * number + u32::from(digit - b'0'));
+        let member = (!digits.is_empty()).then(|| self.names.get(&(stem, true))).flatten();
+        match (member, || self.names.get(&(name, false))) {
+            (Some(&Binding::Registers { first, count }), _) if number < count => Operand::Register(first + number),
+            (_, by_name) => match (by_name(), self.module.symbols.get(name)) {
+                (Some(&Binding::Registers { first, .. }), _) => {
+                    self.code.registers[first as usize].is_mutable |= is_parameter;
+                    Operand::Register(first)
+                }
+                (Some(&Binding::Local(local)), _) => Operand::Local(local),
+                (_, Some(&Symbol::Variable(variable))) => Operand::Variable(variable),
+                (_, Some(&Symbol::Function(function))) => Operand::Function(function),
+                (None, None) => Operand::Other(name),
+            },
+        }
+    }
+
+    /// The label of this name in the current scope, which may turn out to be one of a scope around it.
+    fn label(&mut self, name: &'a [u8]) -> u32 {
+        let next = self.code.labels.len() as u32;
+        let label = *self.labels.entry((self.scope(), name)).or_insert(next);
+        self.code.labels.extend((label == next).then_some(None));
+        label
+    }
+
+    fn resolve_outer_labels(&mut self) {
+        for (&(scope, name), &label) in self.labels.iter().filter(|((scope, _), _)| *scope != 0) {
+            let scopes =
+                std::iter::successors(Some(scope), |&scope| (scope != 0).then(|| self.parent_scopes[scope as usize]));
+            let defined = |scope| self.code.labels[*self.labels.get(&(scope, name))? as usize];
+            self.code.labels[label as usize] = scopes.take(64).find_map(defined);
+        }
+    }
+}
+
+/// What an undeclared name in an operand is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Names {
+    Values,
+    Labels,
+}

@@ -1,0 +1,177 @@
+//! The extended instruction sets of GLSL and OpenCL.
+
+use spirv::{GlslStd450Op, OpenclStd100Op};
+
+use super::{Leaves, Lowerer};
+use crate::ir::{AccessKind, BinaryOp, UnaryOp};
+use crate::spirv::words::Instruction;
+use crate::spirv::{InstructionSet, Type};
+
+impl Lowerer<'_> {
+    pub(super) fn extended(&mut self, inst: Instruction) {
+        let (number, ids) = (inst.word(3), inst.words_from(4));
+        let lowered = match self.module.instruction_sets.get(&inst.word(2)) {
+            Some(InstructionSet::Glsl) => GlslStd450Op::from_u32(number).and_then(|op| self.glsl(op, inst, ids)),
+            Some(InstructionSet::OpenCl) => OpenclStd100Op::from_u32(number).and_then(|op| self.opencl(op, inst, ids)),
+            Some(InstructionSet::OpenClDebug | InstructionSet::ShaderDebug | InstructionSet::NonSemantic) => Some(()),
+            Some(InstructionSet::Other) | None => Some(self.unknown_use(inst, ids, true)),
+        };
+        if lowered.is_some() {
+            return;
+        }
+        // Functions such as `modf` and `sincos` give a second result through their last operand.
+        match ids.split_last() {
+            Some((&last, rest)) if matches!(self.module.type_(self.module.type_of(last)), Type::Pointer { .. }) => {
+                let (pointer, operands) = (self.pointer(last), self.all_values(rest.iter().copied()));
+                self.define_opaque(inst, &operands);
+                if number != GlslStd450Op::InterpolateAtCentroid as u32 || self.module.is_kernel {
+                    let second: Leaves = self
+                        .widths(pointer.pointee)
+                        .into_iter()
+                        .map(|width| self.builder.opaque(&operands, width))
+                        .collect();
+                    self.write(&pointer, pointer.pointee, &second, None);
+                }
+            }
+            _ => self.opaque_each(inst, ids),
+        }
+    }
+
+    fn clamp(&mut self, inst: Instruction, ids: &[u32], max: BinaryOp, min: BinaryOp) {
+        self.componentwise(inst, ids, |this, [value, low, high], _| {
+            let raised = this.builder.binary(max, value, low);
+            this.builder.binary(min, raised, high)
+        });
+    }
+
+    /// A function in which each scalar of the result depends on all of the operands.
+    fn mixing(&mut self, inst: Instruction, ids: &[u32]) {
+        let operands = self.all_values(ids.iter().copied());
+        self.define_opaque(inst, &operands);
+    }
+
+    fn glsl(&mut self, op: GlslStd450Op, inst: Instruction, ids: &[u32]) -> Option<()> {
+        use GlslStd450Op::*;
+        match op {
+            UMin => self.binary(inst, ids, BinaryOp::UMin),
+            UMax => self.binary(inst, ids, BinaryOp::UMax),
+            SMin => self.binary(inst, ids, BinaryOp::SMin),
+            SMax => self.binary(inst, ids, BinaryOp::SMax),
+            FMin | NMin => self.binary(inst, ids, BinaryOp::FMin),
+            FMax | NMax => self.binary(inst, ids, BinaryOp::FMax),
+            UClamp => self.clamp(inst, ids, BinaryOp::UMax, BinaryOp::UMin),
+            SClamp => self.clamp(inst, ids, BinaryOp::SMax, BinaryOp::SMin),
+            FClamp | NClamp => self.clamp(inst, ids, BinaryOp::FMax, BinaryOp::FMin),
+            SAbs => self.componentwise(inst, ids, |this, [a], _| this.builder.absolute(a)),
+            FAbs => self.unary(inst, ids, UnaryOp::FloatAbs),
+            Floor => self.unary(inst, ids, UnaryOp::Floor),
+            Ceil => self.unary(inst, ids, UnaryOp::Ceil),
+            Trunc => self.unary(inst, ids, UnaryOp::RoundToZero),
+            Round | RoundEven => self.unary(inst, ids, UnaryOp::RoundToEven),
+            Sqrt => self.unary(inst, ids, UnaryOp::SquareRoot),
+            Fma => self.componentwise(inst, ids, |this, [a, b, c], _| this.builder.fused_multiply_add(a, b, c)),
+            FindUMsb => self.componentwise(inst, ids, |this, [a], width| {
+                let (top, zeros) = (
+                    this.builder.constant(u64::from(width) - 1, width),
+                    this.builder.unary(UnaryOp::LeadingZeros, a, width),
+                );
+                this.builder.binary(BinaryOp::Sub, top, zeros)
+            }),
+            Cross | Normalize | FaceForward | Reflect | Refract | MatrixInverse => self.mixing(inst, ids),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn opencl(&mut self, op: OpenclStd100Op, inst: Instruction, ids: &[u32]) -> Option<()> {
+        use OpenclStd100Op::*;
+        match op {
+            u_min => self.binary(inst, ids, BinaryOp::UMin),
+            u_max => self.binary(inst, ids, BinaryOp::UMax),
+            s_min => self.binary(inst, ids, BinaryOp::SMin),
+            s_max => self.binary(inst, ids, BinaryOp::SMax),
+            fmin | fmin_common => self.binary(inst, ids, BinaryOp::FMin),
+            fmax | fmax_common => self.binary(inst, ids, BinaryOp::FMax),
+            u_mul_hi => self.binary(inst, ids, BinaryOp::UMulHigh),
+            s_mul_hi => self.binary(inst, ids, BinaryOp::SMulHigh),
+            u_mul24 | s_mul24 => self.binary(inst, ids, BinaryOp::Mul),
+            u_mad24 | s_mad24 => self.componentwise(inst, ids, |this, [a, b, c], _| this.builder.multiply_add(a, b, c)),
+            u_clamp => self.clamp(inst, ids, BinaryOp::UMax, BinaryOp::UMin),
+            s_clamp => self.clamp(inst, ids, BinaryOp::SMax, BinaryOp::SMin),
+            fclamp => self.clamp(inst, ids, BinaryOp::FMax, BinaryOp::FMin),
+            s_abs => self.componentwise(inst, ids, |this, [a], _| this.builder.absolute(a)),
+            u_abs => self.componentwise(inst, ids, |_, [a], _| a),
+            u_sub_sat => self.saturating_subtract(inst, ids),
+            clz => self.unary(inst, ids, UnaryOp::LeadingZeros),
+            ctz => self.unary(inst, ids, UnaryOp::TrailingZeros),
+            popcount => self.unary(inst, ids, UnaryOp::CountOnes),
+            fabs => self.unary(inst, ids, UnaryOp::FloatAbs),
+            floor => self.unary(inst, ids, UnaryOp::Floor),
+            ceil => self.unary(inst, ids, UnaryOp::Ceil),
+            trunc => self.unary(inst, ids, UnaryOp::RoundToZero),
+            rint => self.unary(inst, ids, UnaryOp::RoundToEven),
+            sqrt => self.unary(inst, ids, UnaryOp::SquareRoot),
+            fma | mad => self.componentwise(inst, ids, |this, [a, b, c], _| this.builder.fused_multiply_add(a, b, c)),
+            select => {
+                // A scalar condition is true when it is not zero, and a vector's component when it is negative.
+                let test = if self.module.leaves(inst.word(0)) == 1 { BinaryOp::Ne } else { BinaryOp::SLt };
+                self.componentwise(inst, ids, |this, [no, yes, condition], _| {
+                    let condition = this.builder.binary_with(test, condition, 0);
+                    this.builder.select(condition, yes, no)
+                });
+            }
+            vloadn | vload_half | vload_halfn => self.vector_access(inst, AccessKind::Read, false),
+            vloada_halfn => self.vector_access(inst, AccessKind::Read, true),
+            vstoren | vstore_half | vstore_half_r | vstore_halfn | vstore_halfn_r => {
+                self.vector_access(inst, AccessKind::Write, false)
+            }
+            vstorea_halfn | vstorea_halfn_r => self.vector_access(inst, AccessKind::Write, true),
+            prefetch => {}
+            printf => {
+                let printed = self.all_values(ids.iter().copied().skip(1));
+                self.builder.effect(&printed);
+                self.define_foreign(inst, &[]);
+            }
+            cross | normalize | fast_normalize | shuffle | shuffle2 => self.mixing(inst, ids),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    pub(super) fn saturating_subtract(&mut self, inst: Instruction, ids: &[u32]) {
+        self.componentwise(inst, ids, |this, [a, b], _| {
+            let larger = this.builder.binary(BinaryOp::UMax, a, b);
+            this.builder.binary(BinaryOp::Sub, larger, b)
+        });
+    }
+
+    /// `vloadn` and its kin: `n` elements at `pointer + n * offset`. They need only an element's alignment, but for
+    /// the aligned forms, in which three elements also count as four.
+    fn vector_access(&mut self, inst: Instruction, kind: AccessKind, is_aligned: bool) {
+        let module = self.module;
+        let (type_id, first) =
+            if kind == AccessKind::Read { (inst.word(0), 4) } else { (module.type_of(inst.word(4)), 5) };
+        let (offset, mut pointer) = (self.scalar(inst.word(first)), self.pointer(inst.word(first + 1)));
+        let is_half = ![OpenclStd100Op::vloadn as u32, OpenclStd100Op::vstoren as u32].contains(&inst.word(3));
+        let (count, element) =
+            (module.leaves(type_id) as u32, if is_half { 2 } else { module.largest_scalar(type_id) });
+        let step = element * if is_aligned { count.next_power_of_two() } else { count };
+        let [stride, width] =
+            [step, element * count].map(|bytes| self.builder.constant(bytes.into(), module.pointer_width));
+        pointer.address = self.advance(pointer.address, offset, stride);
+        let access =
+            self.builder.access(self.new_access(&pointer, kind, width, if is_aligned { step } else { element }));
+        let convert =
+            |this: &mut Self, value, width| if is_half { this.builder.opaque(&[value], width) } else { value };
+        if kind == AccessKind::Read {
+            return self.define_each(inst, |this, index, width| {
+                let value = this.builder.read(access, index as u32 * element, element as u8 * 8);
+                convert(this, value, width)
+            });
+        }
+        for (index, value) in self.values(inst.word(4)).into_iter().enumerate() {
+            let value = convert(self, value, 16);
+            self.builder.write(access, index as u32 * element, value);
+        }
+    }
+}

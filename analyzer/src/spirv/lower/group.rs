@@ -1,0 +1,153 @@
+//! Builtins, barriers, operations across a group, and calls to the runtime.
+
+use spirv::{BuiltIn, MemorySemantics, Op as SpvOp, Scope};
+
+use super::Lowerer;
+use crate::ir::{BarrierKind, BinaryOp, Builtin, Value};
+use crate::spirv::runtime::{self, Import};
+use crate::spirv::words::Instruction;
+
+impl Lowerer<'_> {
+    pub(super) fn group(&mut self, op: SpvOp, inst: Instruction) -> Option<()> {
+        use SpvOp::*;
+        let scope_at = |index| self.module.constant(inst.word(index)).and_then(|scope| Scope::from_u32(scope as u32));
+        match op {
+            ControlBarrier => {
+                let covers = |semantics: u64| semantics & u64::from(MemorySemantics::WORKGROUP_MEMORY.bits()) != 0;
+                self.barrier(
+                    scope_at(0),
+                    self.module.has_memory_barrier || self.module.constant(inst.word(2)).is_none_or(covers),
+                );
+            }
+            GroupWaitEvents => self.barrier(scope_at(0), true),
+            ControlBarrierArriveINTEL | ControlBarrierWaitINTEL | MemoryNamedBarrier => {
+                self.builder.barrier(BarrierKind::Unknown)
+            }
+            GroupNonUniformShuffle | GroupNonUniformBroadcast => self.shuffle(inst, 3, None),
+            GroupBroadcast if scope_at(2) == Some(Scope::Subgroup) => self.shuffle(inst, 3, None),
+            GroupNonUniformShuffleXor => self.shuffle(inst, 3, Some(BinaryOp::Xor)),
+            GroupNonUniformShuffleUp => self.shuffle(inst, 3, Some(BinaryOp::Sub)),
+            GroupNonUniformShuffleDown => self.shuffle(inst, 3, Some(BinaryOp::Add)),
+            SubgroupShuffleINTEL | SubgroupReadInvocationKHR => self.shuffle(inst, 2, None),
+            SubgroupShuffleXorINTEL => self.shuffle(inst, 2, Some(BinaryOp::Xor)),
+            GroupNonUniformBroadcastFirst => self.componentwise(inst, inst.words_from(3), |this, [value], _| {
+                let first = this.builder.foreign(&[], 32);
+                this.builder.shuffle(value, first)
+            }),
+            GroupNonUniformIAdd | GroupNonUniformFAdd | GroupNonUniformIMul | GroupNonUniformFMul
+            | GroupNonUniformSMin | GroupNonUniformUMin | GroupNonUniformFMin | GroupNonUniformSMax
+            | GroupNonUniformUMax | GroupNonUniformFMax
+                if inst.word(3) == spirv::GroupOperation::Reduce as u32 =>
+            {
+                self.componentwise(inst, inst.words_from(4), |this, [value], width| this.builder.reduce(value, width));
+            }
+            // Runtimes build these from barriers.
+            GroupAll | GroupAny | GroupBroadcast | GroupIAdd | GroupFAdd | GroupFMin | GroupUMin | GroupSMin
+            | GroupFMax | GroupUMax | GroupSMax | GroupIMulKHR | GroupFMulKHR | GroupBitwiseAndKHR
+            | GroupBitwiseOrKHR | GroupBitwiseXorKHR | GroupLogicalAndKHR | GroupLogicalOrKHR | GroupLogicalXorKHR => {
+                self.barrier(scope_at(2), true);
+                self.unknown(inst);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn barrier(&mut self, scope: Option<Scope>, orders_memory: bool) {
+        self.builder.barrier(match scope {
+            Some(Scope::Workgroup) if self.interface.has_workgroup => BarrierKind::Workgroup { orders_memory },
+            Some(Scope::Subgroup) => BarrierKind::Subgroup,
+            _ => BarrierKind::Unknown,
+        });
+    }
+
+    /// The operand after the value names the source lane, or is combined with this lane's id to give it.
+    fn shuffle(&mut self, inst: Instruction, value_index: usize, relative: Option<BinaryOp>) {
+        let mut lane = self.scalar(inst.word(value_index + 1));
+        if let Some(op) = relative {
+            let own = self.builder.builtin(Builtin::LaneId, 32);
+            lane = self.builder.binary(op, own, lane);
+        }
+        self.componentwise(inst, inst.words_from(value_index), |this, [value], _| this.builder.shuffle(value, lane));
+    }
+
+    /// Lowers a load from a builtin variable, or returns `None` if `address` is not in one.
+    pub(super) fn load_builtin(&mut self, inst: Instruction, address: Value) -> Option<()> {
+        let (object, offset) = self.builder.body.constant_address(address)?;
+        let &(_, builtin, component_bytes) = self.builtin_objects.iter().find(|entry| entry.0 == object)?;
+        let first = offset as usize / component_bytes as usize;
+        self.define_each(inst, |this, index, width| this.builtin(builtin, first.saturating_add(index), width));
+        Some(())
+    }
+
+    fn builtin(&mut self, builtin: BuiltIn, axis: usize, width: u8) -> Value {
+        let builder = &mut self.builder;
+        let Ok(axis @ ..3) = u8::try_from(axis) else { return builder.foreign(&[], width) };
+        match builtin {
+            BuiltIn::LocalInvocationId => builder.builtin(Builtin::LocalId(axis), width),
+            BuiltIn::WorkgroupId => builder.builtin(Builtin::GroupId(axis), width),
+            BuiltIn::WorkgroupSize | BuiltIn::EnqueuedWorkgroupSize => builder.builtin(Builtin::LocalSize(axis), width),
+            BuiltIn::NumWorkgroups => builder.builtin(Builtin::GroupCount(axis), width),
+            BuiltIn::GlobalInvocationId => builder.global_id(axis, width),
+            BuiltIn::GlobalSize => {
+                let [count, size] = [Builtin::GroupCount(axis), Builtin::LocalSize(axis)]
+                    .map(|builtin| builder.builtin(builtin, width));
+                builder.binary(BinaryOp::Mul, count, size)
+            }
+            BuiltIn::GlobalOffset => builder.constant(0, width),
+            BuiltIn::LocalInvocationIndex => self.linear(BuiltIn::LocalInvocationId, BuiltIn::WorkgroupSize, width),
+            BuiltIn::GlobalLinearId => self.linear(BuiltIn::GlobalInvocationId, BuiltIn::GlobalSize, width),
+            BuiltIn::SubgroupMaxSize | BuiltIn::SubgroupSize => builder.builtin(Builtin::SubgroupSize, width),
+            BuiltIn::NumSubgroups | BuiltIn::NumEnqueuedSubgroups => builder.builtin(Builtin::SubgroupCount, width),
+            BuiltIn::SubgroupId => builder.builtin(Builtin::SubgroupId, width),
+            BuiltIn::SubgroupLocalInvocationId => builder.builtin(Builtin::LaneId, width),
+            _ => builder.foreign(&[], width),
+        }
+    }
+
+    /// `(z * size.y + y) * size.x + x`.
+    fn linear(&mut self, id: BuiltIn, size: BuiltIn, width: u8) -> Value {
+        let z = self.builtin(id, 2, width);
+        [1, 0].into_iter().fold(z, |outer, axis| {
+            let (size, id) = (self.builtin(size, axis, width), self.builtin(id, axis, width));
+            self.builder.multiply_add(outer, size, id)
+        })
+    }
+
+    /// A call to a function that the module only declares.
+    pub(super) fn imported_call(&mut self, inst: Instruction) {
+        let (function, arguments) = (inst.word(2), inst.words_from(3));
+        let name = self
+            .module
+            .linkage_name(function)
+            .or_else(|| self.module.name(function))
+            .unwrap_or_else(|| format!("%{function}"));
+        match runtime::classify(&name) {
+            Import::Builtin(builtin) => {
+                let axis = arguments.first().map(|&axis| self.scalar(axis));
+                self.define_each(inst, |this, _, width| {
+                    let x = this.builtin(builtin, 0, width);
+                    axis.into_iter().flat_map(|axis| [(axis, 1), (axis, 2)]).fold(x, |other, (axis, number)| {
+                        let (is_it, value) = (
+                            this.builder.binary_with(BinaryOp::Eq, axis, number),
+                            this.builtin(builtin, number as usize, width),
+                        );
+                        this.builder.select(is_it, value, other)
+                    })
+                });
+            }
+            Import::Barrier => self.barrier(Some(Scope::Workgroup), true),
+            Import::Integer(op) => self.binary(inst, arguments, op),
+            Import::SaturatingSubtract => self.saturating_subtract(inst, arguments),
+            kind @ (Import::Supplied | Import::Undefined) => {
+                if kind == Import::Undefined {
+                    self.interface.undefined_calls.push((name, self.builder.site));
+                }
+                if kind == Import::Undefined || self.module.leaves(inst.word(0)) == 0 {
+                    self.builder.barrier(BarrierKind::Unknown);
+                }
+                self.unknown_use(inst, arguments, true);
+            }
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Runs the rules on one kernel, and counts the verdicts.
+
+use std::ops::AddAssign;
+
+use cranelift_entity::EntityRef;
+use kscan_analyzer::eval::{Slice, Watch};
+use kscan_analyzer::facts::{Check, Undecided};
+use kscan_analyzer::ir::{AccessId, Space};
+use kscan_analyzer::launch::{Launch, LaunchError, Setting, Target};
+use kscan_analyzer::{Kernel, Module, Place};
+use serde::Serialize;
+
+use crate::rules::*;
+use crate::scan::Scan;
+use crate::search::{AMPLE, Effort};
+use crate::shapes::Basis;
+use crate::{Finding, Level, contract, wording};
+
+pub struct Options<'a> {
+    pub target: &'a Target,
+    /// The launches of this kernel. With none, the binary is checked on its own.
+    pub launches: &'a [&'a Launch],
+    /// Whether to fill in [`KernelReport::unknown`].
+    pub list_unknown: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct KernelReport {
+    pub findings: Vec<Finding>,
+    pub accesses: AccessCounts,
+    /// Why the analysis gave up, if it did.
+    pub incomplete: Option<String>,
+    /// Whether the checks of workgroup memory could not run for want of a workgroup size.
+    pub needs_workgroup_size: bool,
+    pub unknown: Vec<UnknownAccess>,
+}
+
+#[derive(Clone, Debug)]
+pub struct UnknownAccess {
+    pub place: Place,
+    pub what: String,
+    pub cause: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct AccessCounts {
+    pub workgroup: VerdictCounts,
+    pub global: VerdictCounts,
+    pub private: VerdictCounts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct VerdictCounts {
+    pub proved: usize,
+    pub conditional: usize,
+    pub flagged: usize,
+    pub unknown: usize,
+}
+
+/// From the best to the worst. With several launches, an access has the worst of its verdicts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verdict {
+    Proved,
+    Conditional,
+    Unknown(Undecided),
+    Flagged,
+}
+
+impl AddAssign for AccessCounts {
+    fn add_assign(&mut self, other: Self) {
+        for (own, other) in [
+            (&mut self.workgroup, other.workgroup),
+            (&mut self.global, other.global),
+            (&mut self.private, other.private),
+        ] {
+            own.proved += other.proved;
+            own.conditional += other.conditional;
+            own.flagged += other.flagged;
+            own.unknown += other.unknown;
+        }
+    }
+}
+
+/// Checks one of a module's entry points. It is an error for a launch not to fit the kernel's parameters.
+pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<KernelReport, LaunchError> {
+    let (mut report, target) = (KernelReport::default(), options.target);
+    let kernel = match module.kernel(entry) {
+        Ok(kernel) => kernel,
+        Err(cause) => return Ok(KernelReport { incomplete: Some(cause.to_string()), ..report }),
+    };
+    let settings = options
+        .launches
+        .iter()
+        .map(|launch| Setting::of_launch(&kernel, target, launch))
+        .collect::<Result<Vec<_>, _>>()?;
+    let of_binary = Setting::of_binary(&kernel, target);
+    let mut binary = Scan::new(module, entry, &kernel, target, &of_binary);
+    let mut verdicts = vec![Verdict::Proved; kernel.body.accesses.len()];
+    unsupported_feature::check(&mut binary);
+    report.findings = std::mem::take(&mut binary.findings);
+    unguarded_index::check(&mut binary);
+
+    if settings.is_empty() {
+        invalid_launch::check(&mut binary, None);
+        check_code(&mut binary);
+        report.add(&mut verdicts, &mut binary);
+    }
+    for (index, (launch, setting)) in options.launches.iter().zip(&settings).enumerate() {
+        let mut scan = Scan::new(module, entry, &kernel, target, setting);
+        invalid_launch::check(&mut scan, Some(launch));
+        if scan.findings.iter().all(|finding| finding.level != Level::Error) {
+            check_code(&mut scan);
+            contract::explain_broken_clauses(&mut binary, &mut scan);
+        }
+        scan.findings.iter_mut().for_each(|finding| finding.replay.launch = Some(index));
+        // Where the launch gives a buffer's size, there is no need to guess it.
+        let is_open =
+            |access: &AccessId| scan.object(*access).is_some_and(|object| setting.extent(&kernel, object).is_none());
+        let guessed: Vec<_> =
+            binary.findings.iter().filter(|finding| finding.accesses().first().is_some_and(is_open)).cloned().collect();
+        scan.findings.extend(guessed);
+        report.add(&mut verdicts, &mut scan);
+    }
+    report.count(module, &kernel, &verdicts, options.list_unknown);
+    Ok(report)
+}
+
+/// The rules that need a witness. Most share one run.
+fn check_code(scan: &mut Scan) {
+    let mut accesses =
+        [out_of_bounds::suspects(scan), misaligned::suspects(scan), host_pointer::suspects(scan)].concat();
+    accesses.sort_unstable();
+    accesses.dedup();
+    let sharing = scan.shapes.basis != Basis::Guessed && scan.has_workgroup_accesses();
+    if sharing || !accesses.is_empty() {
+        let is_one_enough = accesses.is_empty();
+        let slice = Slice::new(scan.kernel, Watch { accesses, sharing, ..Watch::default() });
+        let mut runs = 0;
+        let seen = scan.survey(&slice, &scan.plan(AMPLE, Effort::GLANCE), |_| {
+            runs += 1;
+            is_one_enough && runs >= 8
+        });
+        out_of_bounds::check(scan, &seen);
+        misaligned::check(scan, &seen);
+        host_pointer::check(scan, &seen);
+        data_race::check(scan, &slice, &seen);
+        uninitialized_read::check(scan, &slice, &seen);
+    }
+    divergent_barrier::check(scan);
+}
+
+impl Verdict {
+    pub(crate) fn of(checks: [Check; 3]) -> Self {
+        let verdict = |check| match check {
+            Check::Proved => Self::Proved,
+            Check::Conditional(_) => Self::Conditional,
+            Check::Unknown(cause) => Self::Unknown(cause),
+        };
+        let verdicts = checks.map(verdict);
+        verdicts
+            .into_iter()
+            .find(|verdict| matches!(verdict, Self::Unknown(_)))
+            .unwrap_or(verdicts[0].max(verdicts[1]).max(verdicts[2]))
+    }
+}
+
+impl KernelReport {
+    fn add(&mut self, verdicts: &mut [Verdict], scan: &mut Scan) {
+        for (verdict, access) in verdicts.iter_mut().zip(scan.accesses()) {
+            *verdict = Verdict::of(scan.checks(access)).max(*verdict);
+        }
+        self.needs_workgroup_size |= scan.shapes.basis == Basis::Guessed && scan.has_workgroup_accesses();
+        let earlier = self.findings.len();
+        for finding in scan.findings.drain(..) {
+            for access in finding.accesses().iter().filter(|_| finding.level != Level::Note) {
+                verdicts[access.index()] = Verdict::Flagged;
+            }
+            let is_known = |other: &Finding| {
+                (other.rule, &other.message, other.accesses()) == (finding.rule, &finding.message, finding.accesses())
+                    && other.level >= finding.level
+            };
+            if !self.findings[..earlier].iter().any(is_known) {
+                self.findings.push(finding);
+            }
+        }
+    }
+
+    fn count(&mut self, module: &Module, kernel: &Kernel, verdicts: &[Verdict], list_unknown: bool) {
+        for ((id, access), &verdict) in kernel.body.accesses.iter().zip(verdicts) {
+            let counts = match kernel.space(id) {
+                Space::Workgroup => &mut self.accesses.workgroup,
+                Space::Global => &mut self.accesses.global,
+                Space::Private => &mut self.accesses.private,
+                Space::Argument => continue,
+            };
+            *match verdict {
+                Verdict::Proved => &mut counts.proved,
+                Verdict::Conditional => &mut counts.conditional,
+                Verdict::Flagged => &mut counts.flagged,
+                Verdict::Unknown(_) => &mut counts.unknown,
+            } += 1;
+            if let (Verdict::Unknown(cause), true) = (verdict, list_unknown) {
+                let what = format!("{} of {}", wording::verb(access), wording::described(kernel, access.object));
+                self.unknown.push(UnknownAccess {
+                    place: module.place(kernel, access.site, &[access.address]),
+                    what,
+                    cause: cause.describe(),
+                });
+            }
+        }
+    }
+}

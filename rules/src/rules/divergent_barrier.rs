@@ -1,0 +1,152 @@
+use std::rc::Rc;
+
+use kscan_analyzer::eval::{Divergence, Run, Sample, Slice, Watch};
+use kscan_analyzer::facts::{Causes, Dependence};
+use kscan_analyzer::ir::{BarrierKind, Op, Value};
+use kscan_analyzer::kernel::Platform;
+
+use super::About;
+use crate::scan::Scan;
+use crate::search::{AMPLE, Effort, Observation, Plan};
+use crate::shapes::Basis;
+use crate::{Level, Rule, Subject, wording};
+
+pub const ABOUT: About = About {
+    name: "divergent-barrier",
+    summary: "only some invocations of a workgroup reach a barrier",
+    example_case: "opencl-barrier-inside-if",
+    explanation: "\
+Every invocation of a workgroup must reach the same barrier the same number of times. If some do not, the workgroup
+may hang, or go on without waiting and read data that is not there yet.
+
+```c
+if (lid < step) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+```
+
+Move the barrier out of the branch, and guard only the work:
+
+```c
+if (lid < step) {
+}
+barrier(CLK_LOCAL_MEM_FENCE);
+```
+
+It is an error when ids and stated values alone part the workgroup. It is a warning when a guard on a length does,
+even if some lengths divide evenly. An early return before a barrier counts in Vulkan and OpenCL; in PTX, threads that
+exit without meeting another barrier do not.
+",
+};
+
+pub fn check(scan: &mut Scan) {
+    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let is_strict = |&(barrier, block): &(Value, _)| {
+        matches!(body.op(barrier), Op::Barrier(BarrierKind::Workgroup { .. }, _))
+            && !kernel.control().deciders(block).is_empty()
+    };
+    let mut deciders: Vec<_> =
+        kernel.barriers().filter(is_strict).flat_map(|(_, block)| kernel.control().all_deciders(block)).collect();
+    deciders.sort_unstable();
+    deciders.dedup();
+    let depends = Dependence::of(
+        kernel,
+        scan.stated,
+        deciders.into_iter().filter_map(|decider| body.blocks[decider].exit.condition()),
+    );
+    let (Some(size), Some(invocations)) = (scan.usual.workgroup, scan.usual.invocations()) else { return };
+    if (0..3).all(|axis| size[axis] == 1 || depends.local_axes >> axis & 1 == 0) {
+        return;
+    }
+
+    let slice = Slice::new(kernel, Watch { barriers: true, ..Watch::default() });
+    // Lengths that every workgroup size divides, and then two that none does.
+    let lengths =
+        [AMPLE, 1, invocations + 1].into_iter().take(if depends.causes.contains(Causes::ARGUMENT) { 3 } else { 1 });
+    for plan in lengths.map(|length| scan.plan(length, Effort::GLANCE)).collect::<Vec<_>>() {
+        for seen in scan.survey(&slice, &plan, |run| first_fault(scan, run).is_some()) {
+            if let Some((barrier, divergence)) = first_fault(scan, &seen.run)
+                && report(scan, &slice, &seen, barrier, divergence).is_some()
+            {
+                return;
+            }
+        }
+    }
+}
+
+/// Once a workgroup has parted, later barriers tell nothing new.
+fn first_fault<'r>(scan: &Scan, run: &'r Run) -> Option<(Value, &'r Divergence)> {
+    let may_exit = scan.kernel.interface.platform == Platform::Cuda;
+    run.divergences
+        .iter()
+        .find(|(_, divergence)| !may_exit || divergence.goes_to.is_some())
+        .map(|(&barrier, divergence)| (barrier, divergence))
+}
+
+fn report(scan: &mut Scan, slice: &Slice, seen: &Observation, barrier: Value, divergence: &Divergence) -> Option<()> {
+    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let parted_axes = (0..3)
+        .filter(|&axis| divergence.arrives[axis] != divergence.absent[axis])
+        .fold(0, |bits, axis| bits | 1 << axis);
+    let tests = Dependence::tests_before(kernel, body.block_of(barrier))
+        .into_iter()
+        .map(|test| (test, Dependence::of(kernel, scan.stated, [test])));
+    let parting: Vec<_> = tests.filter(|(_, depends)| depends.local_axes & parted_axes != 0).collect();
+    let causes = parting.iter().fold(Causes::empty(), |causes, (_, depends)| causes | depends.causes);
+    let has_fault = |run: &Run| first_fault(scan, run).is_some();
+    let level = match causes {
+        _ if parting.is_empty()
+            || causes.intersects(Causes::DATA | Causes::CLAMPED_DATA)
+            || causes.contains(Causes::SUBGROUP_SIZE | Causes::SPEC) =>
+        {
+            return None;
+        }
+        // One subgroup may be the whole workgroup.
+        _ if causes.contains(Causes::SUBGROUP_SIZE) && seen.setting.invocations()? <= 64 => return None,
+        _ if causes.is_empty() => Level::Error,
+        _ => Level::Warning,
+    };
+    // A size that is only a guess shows nothing, unless the smallest and a large one do the same.
+    let in_size = |size| {
+        let setting = Rc::new(kscan_analyzer::launch::Setting { workgroup: Some(size), ..(*seen.setting).clone() });
+        has_fault(&scan.observe(slice, &Plan { setting, ..seen.plan(Effort::GLANCE) }).run)
+    };
+    let is_guess = scan.shapes.basis == Basis::Guessed && !causes.contains(Causes::ARGUMENT);
+    let scaled = |side| seen.setting.workgroup.map(|size| size.map(|own| if own > 1 { side } else { 1 }));
+    if is_guess && !(in_size(scaled(2)?) && in_size(scaled(8)?)) || !scan.in_every_shape(slice, seen, has_fault) {
+        return None;
+    }
+
+    let sample = Sample {
+        local_id: divergence.arrives,
+        iterations: divergence.iterations.clone(),
+        object: None,
+        offset: 0,
+        width: 0,
+        end: None,
+        subscript: None,
+    };
+    let message = "only part of the workgroup reaches this barrier".to_owned();
+    let mut finding = scan.witnessed(Rule::DivergentBarrier, level, message, Subject::Barrier(barrier), seen, &sample);
+    finding.witness.iter_mut().for_each(|witness| witness.other_local_id = Some(divergence.absent));
+    let [arrives, absent] = [divergence.arrives, divergence.absent].map(wording::triple);
+    finding.labels.push(scan.label(
+        barrier,
+        format!("local id {arrives} arrives{}, and {absent} does not", wording::iteration(&divergence.iterations)),
+    ));
+    finding.labels.extend(
+        parting
+            .iter()
+            .map(|&(test, _)| test)
+            .max()
+            .map(|test| scan.label(test, "this test differs within the workgroup")),
+    );
+    finding.labels.extend(
+        divergence
+            .goes_to
+            .filter(|&other| other != barrier)
+            .map(|other| scan.label(other, format!("{absent} waits here instead"))),
+    );
+    finding.help = Some("let every invocation reach the barrier, and guard only the work around it".to_owned());
+    scan.report(None, finding);
+    Some(())
+}

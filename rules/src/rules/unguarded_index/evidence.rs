@@ -1,0 +1,312 @@
+//! The ways in which a kernel shows that it means a buffer to be shorter than its index can get.
+
+use kscan_analyzer::facts::{Algebra, AtomId, AtomKind, Check, Dependence, Expr, Guards, Traits};
+use kscan_analyzer::ir::{AccessId, BinaryOp, Builtin, ObjectId, Op, Space, Value};
+use kscan_analyzer::kernel::{Platform, Scalar};
+use rustc_hash::FxHashMap;
+
+use crate::scan::Scan;
+
+const AXES: [char; 3] = ['x', 'y', 'z'];
+
+pub struct Suspicion {
+    pub access: AccessId,
+    /// The size in bytes that the kernel suggests; for [`Evidence::LengthUnused`], that of one element.
+    pub size: Expr,
+    pub evidence: Evidence,
+}
+
+#[derive(Clone)]
+pub enum Evidence {
+    AdmitsLength { length: String, test: Value },
+    AxisTwice { twice: char, never: char, length: String, test: Value },
+    EitherAxis { test: Value },
+    SwappedExtents { pitch: String, other: String, test: Value },
+    CoversOther { length: String, test: Value, other: AccessId },
+    LengthUnused { length: String, object: ObjectId, offset: u32, width: u8 },
+}
+
+/// A test that `index < length + slack`, where the index grows with the launch and the length is one argument.
+#[derive(Clone, Copy, PartialEq)]
+struct Limit {
+    index: Expr,
+    length: Expr,
+    slack: i64,
+    test: Value,
+}
+
+/// An access to a buffer of unknown size, at an offset that grows with the launch.
+struct Candidate {
+    access: AccessId,
+    offset: Expr,
+    /// The offset of the byte after it.
+    end: Expr,
+    guards: Guards,
+    limits: Vec<Limit>,
+    /// One bit for each axis whose group id is in the offset, and in any guard.
+    axes: u8,
+    guarded_axes: u8,
+}
+
+pub fn gather(scan: &mut Scan) -> Vec<Suspicion> {
+    let mut by_guards = FxHashMap::default();
+    let candidates: Vec<Candidate> =
+        scan.accesses().filter_map(|access| candidate(scan, access, &mut by_guards)).collect();
+    let unused = if candidates.is_empty() { None } else { unused_length(scan) };
+    let mut known: FxHashMap<(Expr, Guards), Option<(Expr, Evidence)>> = FxHashMap::default();
+    let suspicions = candidates.iter().filter_map(|candidate| {
+        let (size, evidence) = known
+            .entry((candidate.offset, candidate.guards))
+            .or_insert_with(|| {
+                admits_length(scan, candidate, &candidates)
+                    .or_else(|| axis_twice(scan, candidate))
+                    .or_else(|| swapped_extents(scan, candidate))
+                    .or_else(|| either_axis(scan, candidate))
+                    .or_else(|| covers_other(scan, candidate, &candidates))
+                    .or_else(|| {
+                        unused.clone().and_then(|evidence| Some((unguarded_element(scan, candidate)?, evidence)))
+                    })
+            })
+            .clone()?;
+        Some(Suspicion { access: candidate.access, size, evidence })
+    });
+    suspicions.collect()
+}
+
+/// One bit for each axis whose group id an expression is computed from.
+fn group_axes(algebra: &Algebra, expr: Expr) -> u8 {
+    let of_atom = |atom: AtomId| match algebra[atom].kind {
+        AtomKind::Builtin(Builtin::GroupId(axis)) => 1 << axis,
+        _ if algebra[atom].traits.contains(Traits::GROUP) => 0b111,
+        _ => 0,
+    };
+    algebra.atoms_of(expr).fold(0, |axes, atom| axes | of_atom(atom))
+}
+
+fn has_local_id(algebra: &Algebra, expr: Expr) -> bool {
+    algebra.atoms_of(expr).any(|atom| matches!(algebra[atom].kind, AtomKind::Builtin(Builtin::LocalId(_))))
+}
+
+fn varying(algebra: &mut Algebra, expr: Expr) -> Expr {
+    algebra.filter(expr, |algebra, term| algebra.term_traits(term).contains(Traits::VARYING))
+}
+
+fn limit(scan: &mut Scan, margin: Expr, test: Value) -> Option<Limit> {
+    let algebra = &mut scan.facts.algebra;
+    let traits = algebra.traits(margin);
+    (traits.contains(Traits::GROUP) && !traits.intersects(Traits::DATA | Traits::WILD)).then_some(())?;
+    let negated = varying(algebra, margin);
+    let (index, length) = (algebra.scale(negated, -1)?, algebra.sub(margin, negated)?.without_constant());
+    let is_argument = matches!(algebra.kind(length), Some(AtomKind::Given(value)) if matches!(scan.kernel.body.op(value), Op::Input(..)));
+    (is_argument && algebra.range(index).low >= 0).then_some(Limit { index, length, slack: margin.constant + 1, test })
+}
+
+fn candidate(
+    scan: &mut Scan,
+    access: AccessId,
+    by_guards: &mut FxHashMap<Guards, (Vec<Limit>, u8)>,
+) -> Option<Candidate> {
+    let (assessment, object) = (scan.assessment(access), &scan.kernel.body.objects[scan.object(access)?]);
+    let offset = assessment.offset.filter(|_| {
+        object.space == Space::Global && object.size.is_none() && matches!(assessment.bounds, Check::Conditional(_))
+    })?;
+    let traits = scan.facts.algebra.traits(offset);
+    (traits.contains(Traits::GROUP) && !traits.contains(Traits::DATA)).then_some(())?;
+    let guards = scan.facts.guards_of(scan.kernel.body.accesses[access].block);
+    let (limits, guarded_axes) = by_guards.entry(guards).or_insert_with(|| {
+        let tested: Vec<_> = scan
+            .facts
+            .guards(guards)
+            .filter(|guard| !guard.is_assumed)
+            .filter_map(|guard| Some((guard.expr, guard.comparison?)))
+            .collect();
+        let axes = tested.iter().fold(0, |axes, &(margin, _)| axes | group_axes(&scan.facts.algebra, margin));
+        (tested.into_iter().filter_map(|(margin, test)| limit(scan, margin, test)).collect(), axes)
+    });
+    let (_, width) = scan.facts.touched(access)?;
+    let (end, axes) = (scan.facts.algebra.add(offset, width)?, group_axes(&scan.facts.algebra, offset));
+    Some(Candidate { access, offset, end, guards, limits: limits.clone(), axes, guarded_axes: *guarded_axes })
+}
+
+/// The size of one element, if the access is to element `index` and to no neighbour of it.
+fn element_size(algebra: &mut Algebra, candidate: &Candidate, index: Expr) -> Option<i64> {
+    let size = algebra.divide_exactly(candidate.offset.without_constant(), index)?.as_constant()?;
+    (candidate.offset.constant >= 0 && candidate.end.constant <= size).then_some(size)
+}
+
+/// The bound on an access if each index were below its length.
+fn size_if(scan: &mut Scan, candidate: &Candidate, limits: &[(Expr, Expr)]) -> Option<Expr> {
+    let mut guards = candidate.guards;
+    for &(index, length) in limits {
+        let margin = scan.facts.algebra.sub(length, index)?.plus(-1)?;
+        guards = scan.facts.supposing(guards, margin);
+    }
+    scan.facts.supposed_bound(candidate.end, guards)
+}
+
+fn admits_length(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> Option<(Expr, Evidence)> {
+    let limit = *candidate.limits.iter().find(|limit| limit.slack == 1)?;
+    // A kernel that also has the strict test, that computes `n + 1` or that counts from 1 means what it says.
+    let is_strict = |other: &Limit| (other.index, other.length) == (limit.index, limit.length) && other.slack < 1;
+    let body = &scan.kernel.body;
+    let is_successor = |value| {
+        matches!(body.op(value), Op::Binary(BinaryOp::Add, _, one) if body.constant(one) == Some(1))
+            && scan.kernel.is_used(value)
+    };
+    let successors: Vec<Value> = body
+        .insts
+        .iter()
+        .filter(|&(value, inst)| inst.scope == kscan_analyzer::ir::Scope::Launch && is_successor(value))
+        .map(|(value, _)| value)
+        .collect();
+    let counts_from_one = scan.facts.guards(candidate.guards).any(|guard| Some(guard.expr) == limit.index.plus(-1));
+    if counts_from_one
+        || candidate.offset.constant < 0
+        || all.iter().flat_map(|other| &other.limits).any(is_strict)
+        || successors.into_iter().any(|value| scan.facts.expr(value) == limit.length.plus(1))
+    {
+        return None;
+    }
+    let (actual, strict) =
+        (scan.assessment(candidate.access).end?, size_if(scan, candidate, &[(limit.index, limit.length)])?);
+    // A loop that tests at its end has only its first index guarded at the access.
+    let element =
+        scan.facts.algebra.divide_exactly(actual.without_constant(), limit.length).and_then(Expr::as_constant);
+    let ends_one_past = element
+        .is_some_and(|element| (1..=element).contains(&actual.constant) && candidate.end.constant == actual.constant);
+    let size = match strict != actual {
+        true => strict,
+        false => (ends_one_past && scan.facts.algebra.traits(candidate.offset).contains(Traits::COUNTER))
+            .then_some(actual.without_constant())?,
+    };
+    Some((size, Evidence::AdmitsLength { length: scan.facts.text(limit.length), test: limit.test }))
+}
+
+/// The global index along an axis that an offset holds, and what it is multiplied by.
+fn index_along(algebra: &mut Algebra, offset: Expr, axis: u8) -> Option<(Expr, Expr)> {
+    let is = |algebra: &Algebra, atom: AtomId, id: fn(u8) -> Builtin| algebra[atom].kind == AtomKind::Builtin(id(axis));
+    let local = algebra.atoms_of(offset).find(|&atom| is(algebra, atom, Builtin::LocalId))?;
+    let part = algebra.filter(offset, |algebra, term| {
+        term.monomial.atoms().any(|atom| atom == local || is(algebra, atom, Builtin::GroupId))
+    });
+    let (stride, _) = algebra.split(offset, local);
+    Some((algebra.divide_exactly(part, stride)?, stride))
+}
+
+fn axis_twice(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence)> {
+    let never = Some(candidate.axes & !candidate.guarded_axes).filter(|&axes| axes != 0)?.trailing_zeros() as u8;
+    let strict = || candidate.limits.iter().filter(|limit| limit.slack == 0);
+    let (first, second) = strict().find_map(|first| {
+        Some((*first, *strict().find(|second| second.index == first.index && second.length != first.length)?))
+    })?;
+    let algebra = &mut scan.facts.algebra;
+    let (index, _) = index_along(algebra, candidate.offset, never)?;
+    // One of the two lengths is the pitch, and the other was meant for the axis that has none.
+    let is_pitch =
+        |limit: Limit| algebra.as_atom(limit.length).is_some_and(|atom| algebra.mentions(candidate.offset, atom));
+    let twice = AXES[group_axes(algebra, first.index).trailing_zeros() as usize % 3];
+    let spare = if is_pitch(first) { second } else { Some(first).filter(|_| is_pitch(second))? };
+    let size = size_if(scan, candidate, &[(index, spare.length)])?;
+    Some((
+        size,
+        Evidence::AxisTwice {
+            twice,
+            never: AXES[usize::from(never)],
+            length: scan.facts.text(spare.length),
+            test: spare.test,
+        },
+    ))
+}
+
+fn swapped_extents(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence)> {
+    let strict = || candidate.limits.iter().filter(|limit| limit.slack == 0);
+    let pairs = strict()
+        .flat_map(|row| strict().map(move |column| (row, column)))
+        .filter(|(row, column)| row.length != column.length && row.index != column.index);
+    pairs.into_iter().find_map(|(row, column)| {
+        // With the column bounded by the pitch as well, the kernel takes a part of a square.
+        strict().all(|other| (other.index, other.length) != (column.index, row.length)).then_some(())?;
+        let algebra = &mut scan.facts.algebra;
+        let index = algebra.add_product(column.index, row.index, row.length)?;
+        let (element, count) = (element_size(algebra, candidate, index)?, algebra.mul(row.length, column.length)?);
+        let size = algebra.scale(count, element)?;
+        Some((
+            size,
+            Evidence::SwappedExtents {
+                pitch: scan.facts.text(row.length),
+                other: scan.facts.text(column.length),
+                test: row.test,
+            },
+        ))
+    })
+}
+
+fn either_axis(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence)> {
+    (candidate.axes.count_ones() == 2 && candidate.guarded_axes == 0).then_some(())?;
+    let tests = Dependence::tests_before(scan.kernel, scan.kernel.body.accesses[candidate.access].block);
+    let as_limit = |(test, truth)| {
+        scan.facts.inequality(test, truth).and_then(|margin| limit(scan, margin, test)).filter(|limit| limit.slack == 0)
+    };
+    let limits: Vec<Limit> =
+        tests.into_iter().flat_map(|test| [(test, true), (test, false)]).filter_map(as_limit).collect();
+    let [first, second] = limits[..] else { return None };
+    let [one, other] = [first, second].map(|limit| group_axes(&scan.facts.algebra, limit.index));
+    (one != other && one | other == candidate.axes).then_some(())?;
+    Some((
+        size_if(scan, candidate, &[(first.index, first.length), (second.index, second.length)])?,
+        Evidence::EitherAxis { test: first.test },
+    ))
+}
+
+fn covers_other(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> Option<(Expr, Evidence)> {
+    let open_axes = Some(candidate.axes & !candidate.guarded_axes).filter(|&axes| axes != 0)?;
+    let algebra = &mut scan.facts.algebra;
+    let content = algebra.content(candidate.offset);
+    let index = algebra.divide_exactly(candidate.offset.without_constant(), Expr::of(content))?;
+    element_size(algebra, candidate, index)?;
+    let is_open = |algebra: &Algebra, limit: &Limit| {
+        limit.slack == 0 && group_axes(algebra, limit.index) & open_axes != 0 && has_local_id(algebra, limit.index)
+    };
+    let mut guarded =
+        all.iter().filter(|other| other.axes == candidate.axes && other.guarded_axes & open_axes != 0).take(64);
+    let (other, missing) = guarded.find_map(|other| {
+        let missing: Vec<Limit> = other.limits.iter().copied().filter(|limit| is_open(algebra, limit)).collect();
+        (!missing.is_empty() && element_size(algebra, other, index).is_some()).then_some((other.access, missing))
+    })?;
+    let size = size_if(scan, candidate, &missing.iter().map(|limit| (limit.index, limit.length)).collect::<Vec<_>>())?;
+    Some((size, Evidence::CoversOther { length: scan.facts.text(missing[0].length), test: missing[0].test, other }))
+}
+
+/// The kernel's only integer argument, if it is never read.
+fn unused_length(scan: &Scan) -> Option<Evidence> {
+    let (kernel, interface) = (scan.kernel, &scan.kernel.interface);
+    interface.parameters.iter().all(|parameter| !parameter.fields.is_empty()).then_some(())?;
+    let parameters = interface
+        .parameters
+        .iter()
+        .flat_map(|parameter| parameter.fields.iter().map(|field| (parameter.object, field)));
+    let fields = parameters.chain(interface.uniform_fields.iter().map(|(object, field)| (*object, field)));
+    let reads = |object, offset| {
+        kernel.body.insts.iter().filter(move |(_, inst)| inst.op == Op::Input(object, offset)).map(|(value, _)| value)
+    };
+    let mut integers = fields.filter(|&(object, field)| {
+        matches!(field.scalar, Scalar::Integer(_))
+            && reads(object, field.offset).all(|input| kernel.origin(input).is_none())
+    });
+    let (Some((object, field)), None) = (integers.next(), integers.next()) else { return None };
+    // In PTX, a pointer that is not used looks like a 64-bit integer.
+    let is_length = field.scalar.width() == 32 || field.scalar.width() == 64 && interface.platform != Platform::Cuda;
+    (is_length && !reads(object, field.offset).any(|input| kernel.is_used(input))).then(|| Evidence::LengthUnused {
+        length: kernel.input_name(object, field.offset),
+        object,
+        offset: field.offset,
+        width: field.scalar.width(),
+    })
+}
+
+/// The size of one element, if the access is to the element of the global id and nothing guards that.
+fn unguarded_element(scan: &mut Scan, candidate: &Candidate) -> Option<Expr> {
+    (candidate.axes == 1 && candidate.guarded_axes == 0).then_some(())?;
+    let (index, _) = index_along(&mut scan.facts.algebra, candidate.offset, 0)?;
+    element_size(&mut scan.facts.algebra, candidate, index).map(Expr::of)
+}

@@ -1,0 +1,166 @@
+mod evidence;
+
+use std::rc::Rc;
+
+use kscan_analyzer::eval::{Slice, Watch};
+use kscan_analyzer::facts::{AtomKind, Expr};
+use kscan_analyzer::ir::{AccessId, Value};
+
+use super::About;
+use crate::scan::Scan;
+use crate::search::{Effort, Observation, Plan};
+use crate::{Level, Rule, Subject, wording};
+use evidence::{Evidence, Suspicion};
+
+pub const ABOUT: About = About {
+    name: "unguarded-index",
+    summary: "an index that grows with the launch gets past the kernel's own guard",
+    example_case: "cuda-guard-off-by-one",
+    explanation: "\
+Launches are rounded up to whole workgroups, so the last invocations have ids past the end of the data. The kernel
+shows which length it means, and an access gets past that length all the same.
+
+```cuda
+if (i > n)
+    return;
+```
+
+Thread `n` goes on to element `n` of arrays that have `n` elements. The test must be strict:
+
+```cuda
+if (i >= n)
+    return;
+```
+
+It is always a warning, as only the host knows the buffer's size; where a launch file gives the size, the same bug is
+an `out-of-bounds` error. The kernel must contradict itself in one of these ways:
+
+- a guard admits `index == n`, and nothing uses `n + 1` as an extent;
+- a guard bounds one axis twice and another never;
+- an invocation that fails one of two axis tests still gets through;
+- in `row * s + col`, `row` is bounded by `s` and `col` by something else;
+- a guard covers one access, and not another with the same index;
+- nothing guards the global id, and the kernel's only integer argument is never read.
+",
+};
+
+/// How many suspicions of one kernel get a search for a witness.
+const MAX_SEARCHED: usize = 8;
+
+pub fn check(scan: &mut Scan) {
+    let mut searched = 0;
+    for suspicion in evidence::gather(scan) {
+        let same_cause = scan.findings.iter_mut().find(|finding| finding.message == message(&suspicion.evidence));
+        if let Some(Subject::Accesses(accesses)) = same_cause.map(|finding| &mut finding.replay.subject) {
+            accesses.push(suspicion.access);
+        } else if searched < MAX_SEARCHED {
+            searched += 1;
+            if let Some(seen) = search(scan, &suspicion) {
+                report(scan, &suspicion, &seen);
+            }
+        }
+    }
+}
+
+/// The arguments in a formula.
+fn inputs(scan: &Scan, formula: Expr) -> Vec<Value> {
+    let algebra = &scan.facts.algebra;
+    algebra
+        .atoms_of(formula)
+        .filter_map(|atom| if let AtomKind::Given(value) = algebra[atom].kind { Some(value) } else { None })
+        .collect()
+}
+
+/// Gives the buffer the size that the kernel means it to have, for small lengths, and looks for an access past it.
+fn search(scan: &Scan, suspicion: &Suspicion) -> Option<Observation> {
+    let (kernel, access, object) = (scan.kernel, suspicion.access, scan.object(suspicion.access)?);
+    let slice = Slice::new(kernel, Watch { accesses: vec![access], ..Watch::default() });
+    // Code that runs only past a length, such as the filling of padding, is meant to.
+    if !scan.observe(&slice, &scan.plan(crate::search::AMPLE, Effort::GLANCE)).run.reached.contains_key(&access) {
+        return None;
+    }
+    let longer = inputs(scan, suspicion.size).into_iter().map(|input| (1, Some(input), 0));
+    let is_strict = matches!(suspicion.evidence, Evidence::AdmitsLength { .. });
+    let next_group = is_strict.then_some((1, None, 1));
+    [(1, None, 0), (3, None, 0)].into_iter().chain(longer).chain(next_group).find_map(|(length, longer, group)| {
+        let mut plan = Plan { group: [group; 3], ..scan.plan(length, Effort::GLANCE) };
+        let setting = Rc::make_mut(&mut plan.setting);
+        setting.groups = Some([group + 1; 3]);
+        longer.into_iter().for_each(|input| setting.set_input(kernel, input, 3));
+        let mut size = scan.facts.evaluate(suspicion.size, setting)?;
+        if let Evidence::LengthUnused { object, offset, width, .. } = suspicion.evidence {
+            setting.set_bytes(object, offset, length, width);
+            size *= i128::from(length);
+        }
+        setting.set_size(kernel, object, size.try_into().ok().filter(|&size| size > 0)?);
+        Some(scan.observe(&slice, &plan)).filter(|seen| {
+            seen.run.out_of_bounds.get(&access).is_some_and(|sample| sample.subscript.is_none() && sample.offset > 0)
+        })
+    })
+}
+
+fn message(evidence: &Evidence) -> String {
+    match evidence {
+        Evidence::AdmitsLength { length, .. } => format!("the guard lets the index equal `{length}`"),
+        Evidence::AxisTwice { twice, never, .. } => format!("the guard bounds {twice} twice and {never} never"),
+        Evidence::EitherAxis { .. } => "an invocation that fails one of the two bounds tests gets through".to_owned(),
+        Evidence::SwappedExtents { pitch, .. } => {
+            format!("rows are `{pitch}` apart, and `{pitch}` bounds the row instead of the column")
+        }
+        Evidence::CoversOther { length, .. } => format!("the guard on `{length}` does not cover this access"),
+        Evidence::LengthUnused { length, .. } => format!("nothing guards the global id, and `{length}` is never read"),
+    }
+}
+
+fn report(scan: &mut Scan, suspicion: &Suspicion, seen: &Observation) {
+    let (access, sample): (AccessId, _) = (suspicion.access, &seen.run.out_of_bounds[&suspicion.access]);
+    let mut finding = scan.witnessed(
+        Rule::UnguardedIndex,
+        Level::Warning,
+        message(&suspicion.evidence),
+        Subject::Accesses(vec![access]),
+        seen,
+        sample,
+    );
+    let (name, verb) = (wording::name(scan.kernel, sample.object), wording::verb(&scan.kernel.body.accesses[access]));
+    finding.labels.push(scan.access_label(
+        access,
+        format!("this {verb}s byte {} of {name} {}", sample.offset, wording::when(sample, seen.group)),
+    ));
+    let mut size = scan.facts.text(suspicion.size);
+    let (guard, help) = match &suspicion.evidence {
+        Evidence::AdmitsLength { length, test } => (
+            Some((*test, format!("this passes for an index of `{length}`"))),
+            format!("go on only while the index is below `{length}`"),
+        ),
+        Evidence::AxisTwice { twice, never, test, length } => {
+            (Some((*test, format!("this tests {twice} again"))), format!("compare {never} with `{length}`"))
+        }
+        Evidence::EitherAxis { test } => (
+            Some((*test, "failing this test is not enough to stop an invocation".to_owned())),
+            "leave when either coordinate is outside, not only when both are".to_owned(),
+        ),
+        Evidence::SwappedExtents { test, other, .. } => (
+            Some((*test, "this bounds the row".to_owned())),
+            format!("swap the two bounds, or make the pitch `{other}`"),
+        ),
+        Evidence::CoversOther { test, other, length } => {
+            finding.labels.push(scan.access_label(*other, "this access, with the same index, is guarded"));
+            (
+                Some((*test, "the guard".to_owned())),
+                format!("make this access only where the index is below `{length}`"),
+            )
+        }
+        Evidence::LengthUnused { length, .. } => {
+            size = format!("{size} * {length}");
+            (None, format!("leave early where the global id is `{length}` or more"))
+        }
+    };
+    finding.labels.extend(guard.map(|(test, text)| scan.label(test, text)));
+    finding.notes.push(format!(
+        "that is past the end if {name} has {size} = {} bytes, as the kernel suggests",
+        sample.end.unwrap_or(0)
+    ));
+    finding.help = Some(help);
+    scan.findings.push(finding);
+}

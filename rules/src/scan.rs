@@ -1,0 +1,207 @@
+//! One kernel under one setting: what the rules share.
+
+use cranelift_entity::EntityRef;
+use kscan_analyzer::eval::Sample;
+use kscan_analyzer::facts::{Assessment, Causes, Check, Dependence, Facts};
+use kscan_analyzer::ir::arithmetic::signed;
+use kscan_analyzer::ir::{AccessId, ObjectId, Op, Space, Value};
+use kscan_analyzer::kernel::Scalar;
+use kscan_analyzer::launch::{Setting, Target};
+use kscan_analyzer::{Kernel, Module};
+
+use crate::search::Observation;
+use crate::shapes::{Basis, Shapes};
+use crate::{Finding, Label, Level, Replay, Rule, Subject, Witness, wording};
+
+/// The most values that a witness lists.
+const MAX_VALUES: usize = 8;
+
+pub struct Scan<'a> {
+    pub module: &'a Module<'a>,
+    pub entry: usize,
+    pub kernel: &'a Kernel,
+    pub target: &'a Target,
+    pub stated: &'a Setting,
+    pub facts: Facts<'a>,
+    assessments: Vec<Assessment>,
+    pub shapes: Shapes,
+    /// What is stated, with the default constants and the first of the shapes.
+    pub usual: Setting,
+    pub findings: Vec<Finding>,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(
+        module: &'a Module<'a>,
+        entry: usize,
+        kernel: &'a Kernel,
+        target: &'a Target,
+        stated: &'a Setting,
+    ) -> Self {
+        let mut facts = Facts::new(kernel, stated);
+        let assessments: Vec<_> = kernel.body.accesses.keys().map(|access| facts.assess(access)).collect();
+        let shapes = Shapes::new(&facts, &assessments);
+        let usual = stated.with_workgroup(kernel, shapes.sizes[0]);
+        Self { module, entry, kernel, target, stated, facts, assessments, shapes, usual, findings: Vec::new() }
+    }
+
+    pub fn assessment(&self, access: AccessId) -> Assessment {
+        self.assessments[access.index()]
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = AccessId> + use<> {
+        self.kernel.body.accesses.keys()
+    }
+
+    pub fn object(&self, access: AccessId) -> Option<ObjectId> {
+        self.kernel.body.accesses[access].object
+    }
+
+    pub fn accesses_of(&self, object: ObjectId) -> impl Iterator<Item = AccessId> + use<'a> {
+        self.kernel.body.accesses.iter().filter(move |(_, access)| access.object == Some(object)).map(|(id, _)| id)
+    }
+
+    pub fn has_workgroup_accesses(&self) -> bool {
+        self.accesses().any(|access| self.kernel.space(access) == Space::Workgroup)
+    }
+
+    /// The checks that decide an access's verdict. In a buffer, only its bytes count and not the arrays inside it.
+    pub fn checks(&self, access: AccessId) -> [Check; 3] {
+        let Assessment { bounds, alignment, subscripts, .. } = self.assessment(access);
+        [bounds, alignment, if self.kernel.space(access) == Space::Global { Check::Proved } else { subscripts }]
+    }
+
+    /// The unstated things that decide where an access goes, and how large its object is.
+    pub fn causes(&self, access: AccessId) -> Causes {
+        let size = self.object(access).and_then(|object| self.kernel.body.objects[object].size);
+        Dependence::of_access(self.kernel, self.stated, access).causes
+            | Dependence::of(self.kernel, self.stated, size).causes
+    }
+
+    /// The level of a fault with these causes; `None` where it only shows that some launch is wrong.
+    pub fn level(&self, causes: Causes) -> Option<Level> {
+        let is_guess = causes.intersects(Causes::WORKGROUP_SIZE | Causes::SPEC) && self.shapes.basis == Basis::Guessed;
+        // Hosts set constants to suit the subgroup size, so their defaults with any one size need not be a real mix.
+        let is_mix = causes.contains(Causes::SUBGROUP_SIZE | Causes::SPEC);
+        match causes {
+            _ if causes.intersects(Causes::ARGUMENT | Causes::GRID | Causes::DATA) || is_guess || is_mix => None,
+            _ if causes.is_empty() => Some(Level::Error),
+            _ => Some(Level::Warning),
+        }
+    }
+
+    /// A finding about what was seen of one invocation, with its witness and what that takes for granted.
+    pub fn witnessed(
+        &self,
+        rule: Rule,
+        level: Level,
+        message: String,
+        subject: Subject,
+        seen: &Observation,
+        sample: &Sample,
+    ) -> Finding {
+        let (kernel, body, workgroup) = (self.kernel, &self.kernel.body, seen.setting.workgroup.unwrap_or([1; 3]));
+        let inst = match &subject {
+            Subject::Barrier(barrier) => *barrier,
+            Subject::Race([access, _]) => body.accesses[*access].inst,
+            Subject::Accesses(accesses) => body.accesses[accesses[0]].inst,
+            Subject::Launch | Subject::Feature(_) | Subject::Function(_) => unreachable!("only code has a witness"),
+        };
+        let tests = Dependence::tests_before(kernel, body.block_of(inst));
+        let size = sample.object.and_then(|object| body.objects[object].size);
+        let inputs =
+            Dependence::of(kernel, self.stated, body.operands(inst).into_iter().chain(tests).chain(size)).inputs;
+        let values = inputs
+            .into_iter()
+            .filter_map(|input| Some((self.facts.value_name(input), self.integer_value(input, &seen.setting)?)));
+        let values: std::collections::BTreeMap<_, _> = values.take(MAX_VALUES).collect();
+
+        let mut note = format!("workgroup {}{}", wording::size(workgroup), self.shapes.basis.remark());
+        if !values.is_empty() {
+            note += &format!(
+                "; {}",
+                values.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join(", ")
+            );
+        }
+        let offset = (!matches!(subject, Subject::Barrier(_))).then_some(sample.offset);
+        let witness = Witness {
+            local_id: sample.local_id,
+            group_id: seen.group,
+            workgroup,
+            iterations: sample.iterations.clone(),
+            offset,
+            other_local_id: None,
+            values,
+        };
+        let replay = Replay { fill: seen.fill, ..Replay::new(subject, &seen.setting) };
+        Finding {
+            witness: Some(witness),
+            notes: kernel.interface.has_workgroup.then_some(note).into_iter().collect(),
+            ..Finding::new(rule, level, message, replay)
+        }
+    }
+
+    fn integer_value(&self, input: Value, setting: &Setting) -> Option<i64> {
+        let scalar = match self.kernel.body.op(input) {
+            Op::Input(object, offset) => self.kernel.interface.field(object, offset).map(|field| field.scalar),
+            Op::Spec(spec) => Some(self.kernel.interface.specs[spec].scalar),
+            _ => None,
+        };
+        let bits = setting
+            .leaf(self.kernel, input)
+            .filter(|&bits| !matches!(scalar, Some(Scalar::Float(_))) && setting.allocation_at(bits).is_none())?;
+        Some(signed(bits, self.kernel.body.width(input).max(32)))
+    }
+
+    /// A label on an instruction, which shows how its operands come about where there is no source.
+    pub fn label(&self, value: Value, text: impl Into<String>) -> Label {
+        let operands = match self.kernel.body.op(value) {
+            Op::Access(access) => vec![self.kernel.body.accesses[access].address],
+            _ => Vec::new(),
+        };
+        Label { place: self.module.place(self.kernel, self.kernel.site(value), &operands), text: text.into() }
+    }
+
+    pub fn access_label(&self, access: AccessId, text: impl Into<String>) -> Label {
+        self.label(self.kernel.body.accesses[access].inst, text)
+    }
+
+    /// A label on the declaration of a variable.
+    pub fn declaration_label(&self, object: ObjectId, text: impl Into<String>) -> Option<Label> {
+        let declared = &self.kernel.body.objects[object];
+        let position = declared.position.filter(|_| declared.size.is_some())?;
+        Some(Label { place: self.module.place_of_calls(&[position], &[]), text: text.into() })
+    }
+
+    /// Adds a finding. One bug is one finding, so a second with the same identity only adds its accesses to the first.
+    pub fn report(&mut self, object: Option<ObjectId>, mut finding: Finding) {
+        let is_same = |other: &&mut Finding| {
+            let other_object = other.accesses().first().and_then(|&access| self.kernel.body.accesses[access].object);
+            (other.rule, &other.identity) == (finding.rule, &finding.identity)
+                && (object.is_none() || other_object == object)
+        };
+        let Some(first) = self.findings.iter_mut().find(is_same) else { return self.findings.push(finding) };
+        if finding.level > first.level {
+            std::mem::swap(first, &mut finding);
+        }
+        if let Subject::Accesses(accesses) = &mut first.replay.subject {
+            accesses.extend(finding.accesses());
+        }
+    }
+
+    /// Adds an access to a finding that is already there for its rule and object, and says whether there was one.
+    pub fn joins_finding(&mut self, rule: Rule, level: Level, access: AccessId) -> bool {
+        let accesses = &self.kernel.body.accesses;
+        let is_same = |other: &&mut Finding| {
+            other.rule == rule
+                && other.level >= level
+                && other.accesses().first().is_some_and(|&first| accesses[first].object == accesses[access].object)
+        };
+        match self.findings.iter_mut().find(is_same).map(|finding| &mut finding.replay.subject) {
+            Some(Subject::Accesses(known)) if !known.contains(&access) => known.push(access),
+            Some(_) => {}
+            None => return false,
+        }
+        true
+    }
+}

@@ -1,0 +1,247 @@
+//! Looks for witnesses, by running the kernel on well-chosen values.
+
+use std::rc::Rc;
+
+use kscan_analyzer::eval::{Fill, Run, Slice, Trial};
+use kscan_analyzer::facts::Dependence;
+use kscan_analyzer::ir::{AccessId, Builtin, Op, Value};
+use kscan_analyzer::kernel::Platform;
+use kscan_analyzer::launch::Setting;
+
+use crate::scan::Scan;
+use crate::shapes::Basis;
+
+/// For integer arguments: large enough that guards pass and loops go round, and a multiple of any tile.
+pub const AMPLE: u64 = 2048;
+/// The steps for all the workgroups of a stated launch.
+const LAUNCH_STEPS: usize = 4_000_000;
+/// How many other values are tried to get past the branches that hide a place.
+const MAX_STEERING_RUNS: usize = 24;
+
+/// How long a run may take: in all, and in one loop.
+#[derive(Clone, Copy)]
+pub struct Effort(usize, usize);
+
+impl Effort {
+    /// For the run that every kernel gets.
+    pub const GLANCE: Self = Self(40_000, 1_500);
+    /// For a kernel in which something is suspected.
+    pub const THOROUGH: Self = Self(400_000, 40_000);
+    const LAUNCH: Self = Self(LAUNCH_STEPS, LAUNCH_STEPS / 4);
+}
+
+/// A run, and what it ran on.
+pub struct Observation {
+    pub setting: Rc<Setting>,
+    pub group: [u64; 3],
+    pub fill: Fill,
+    pub run: Run,
+}
+
+/// What to run on.
+#[derive(Clone)]
+pub struct Plan {
+    pub setting: Rc<Setting>,
+    pub group: [u64; 3],
+    pub fill: Fill,
+    pub effort: Effort,
+    pub followed: Option<AccessId>,
+}
+
+impl Observation {
+    /// The plan that gives this run again.
+    pub fn plan(&self, effort: Effort) -> Plan {
+        Plan { setting: Rc::clone(&self.setting), group: self.group, fill: self.fill, effort, followed: None }
+    }
+}
+
+impl Scan<'_> {
+    /// The first workgroup, with `integer` for each argument that is not stated.
+    pub fn plan(&self, integer: u64, effort: Effort) -> Plan {
+        Plan {
+            setting: Rc::new(self.usual.with_arguments(self.kernel, integer)),
+            group: [0; 3],
+            fill: Fill::Word(0),
+            effort,
+            followed: None,
+        }
+    }
+
+    pub fn observe(&self, slice: &Slice, plan: &Plan) -> Observation {
+        let Plan { setting, group, fill, effort: Effort(steps, loop_steps), followed } = plan.clone();
+        let run = slice.run(Trial {
+            setting: &setting,
+            group,
+            fill,
+            steps,
+            loop_steps,
+            lockstep: self.lockstep(&setting),
+            followed,
+        });
+        Observation { setting, group, fill, run }
+    }
+
+    /// Devices run as few as eight invocations together, so only a kernel that knows its subgroups can count on more.
+    fn lockstep(&self, setting: &Setting) -> u32 {
+        let (subgroup, invocations) = (setting.subgroup.unwrap_or(1), setting.invocations().unwrap_or(1));
+        let is_aware = || {
+            self.kernel.uses_builtin(|builtin| {
+                matches!(builtin, Builtin::LaneId | Builtin::SubgroupId | Builtin::SubgroupSize)
+            })
+        };
+        let is_known = self.stated.subgroup.is_some() || self.kernel.interface.platform == Platform::Cuda;
+        if invocations > subgroup.into() || is_known || is_aware() { subgroup } else { 8 }
+    }
+
+    /// Runs the first workgroup or, where the grid is stated, as many as there are steps for, the likeliest first.
+    /// Stops once `is_done` accepts a run.
+    pub fn survey(&self, slice: &Slice, plan: &Plan, mut is_done: impl FnMut(&Run) -> bool) -> Vec<Observation> {
+        let Some(grid) = self.stated.groups else { return vec![self.observe(slice, plan)] };
+        let (mut seen, mut steps) = (Vec::<Observation>::new(), 0);
+        let mut groups = Groups::new(grid);
+        while let Some(group) = groups.next(seen.last()).filter(|_| steps < LAUNCH_STEPS) {
+            let observation = self.observe(slice, &Plan { group, effort: Effort::LAUNCH, ..plan.clone() });
+            steps += observation.run.steps + 200;
+            let is_last = is_done(&observation.run);
+            // Most workgroups show nothing that the one before did not.
+            if seen.len() > 1 && seen.last().is_some_and(|last| !last.run.has_fault()) {
+                seen.pop();
+            }
+            seen.push(observation);
+            if is_last || seen.len() > 64 {
+                break;
+            }
+        }
+        seen
+    }
+
+    /// Whether a fault that `seen` has is also there in every other shape that the kernel may be launched in.
+    pub fn in_every_shape(&self, slice: &Slice, seen: &Observation, has_fault: impl Fn(&Run) -> bool) -> bool {
+        let others = self.shapes.sizes.iter().skip(1).filter(|_| self.shapes.basis == Basis::Bounded);
+        others.into_iter().all(|&size| {
+            let setting = Rc::new(Setting { workgroup: Some(size), ..(*seen.setting).clone() });
+            has_fault(&self.observe(slice, &Plan { setting, ..seen.plan(Effort::THOROUGH) }).run)
+        })
+    }
+
+    /// Changes the arguments that keep the run from `access`, one at a time, for as long as that gets closer.
+    pub fn steer(&self, slice: &Slice, mut best: Observation, access: AccessId) -> Observation {
+        let (kernel, body) = (self.kernel, &self.kernel.body);
+        let block = body.accesses[access].block;
+        let deciders = kernel.control().all_deciders(block);
+        let is_there = |run: &Run| run.reached.contains_key(&access) || run.misaligned.contains_key(&access);
+        // The last branch on the way there that turned everyone away, or that could not be decided.
+        let obstacle = |run: &Run| {
+            let turned_away = run
+                .one_sided
+                .iter()
+                .filter(|&&(_, never)| never == block || kernel.cfg.dominates(never, block))
+                .map(|&(branch, _)| branch);
+            turned_away.filter(|branch| deciders.contains(branch)).max().or(run
+                .one_sided
+                .iter()
+                .map(|&(branch, _)| branch)
+                .filter(|branch| deciders.contains(branch))
+                .max())
+        };
+        let mut runs = 0;
+        while let Some(branch) = obstacle(&best.run).filter(|_| !is_there(&best.run)) {
+            let depends = Dependence::of(kernel, self.stated, body.blocks[branch].exit.condition());
+            let inputs = depends
+                .inputs
+                .into_iter()
+                .filter(|&input| matches!(body.op(input), Op::Input(..)) && self.stated.leaf(kernel, input).is_none());
+            let constants: Vec<u64> =
+                body.blocks[branch].exit.condition().map(|test| compared_constants(self, test)).unwrap_or_default();
+            let changes = inputs.flat_map(|input| {
+                constants.iter().copied().chain([0, 1, 64 * AMPLE]).map(move |bits| (Some(input), bits))
+            });
+            let changes =
+                depends.is_loaded.then_some([(None, 1), (None, 0x4700_0000)]).into_iter().flatten().chain(changes);
+            let better = changes.take(MAX_STEERING_RUNS.saturating_sub(runs)).find_map(|(input, bits)| {
+                runs += 1;
+                let mut plan = best.plan(Effort::GLANCE);
+                match input {
+                    Some(input) => Rc::make_mut(&mut plan.setting).set_input(kernel, input, bits),
+                    None => plan.fill = Fill::Word(bits as u32),
+                }
+                Some(self.observe(slice, &plan))
+                    .filter(|seen| is_there(&seen.run) || obstacle(&seen.run) > Some(branch))
+            });
+            let Some(better) = better else { break };
+            best = better;
+        }
+        best
+    }
+}
+
+/// The constants that a test compares with, and their neighbours.
+fn compared_constants(scan: &Scan, test: Value) -> Vec<u64> {
+    let body = &scan.kernel.body;
+    let operands = body.operands(test).into_iter().flat_map(|operand| {
+        if body.width(operand) == 1 { body.operands(operand) } else { [operand].into_iter().collect() }
+    });
+    operands
+        .filter_map(|operand| body.constant(operand))
+        .filter(|&bits| bits > 1)
+        .flat_map(|bits| [bits, bits.wrapping_add(1)])
+        .collect()
+}
+
+/// The order in which the workgroups of a grid are run: its corners, then a search for the last that a guard lets
+/// through, then all from the last down.
+struct Groups {
+    grid: [u64; 3],
+    corners: Vec<[u64; 3]>,
+    /// The axis that is being searched, the last group on it that is known to get through, and the first known not to.
+    bisecting: Option<(usize, u64, u64)>,
+    /// How many accesses the first workgroup reaches.
+    fully_reached: usize,
+    last_through: [u64; 3],
+    remaining: u128,
+}
+
+impl Groups {
+    fn new(grid: [u64; 3]) -> Self {
+        let mut corners: Vec<[u64; 3]> =
+            (0..8).rev().map(|bits| std::array::from_fn(|axis| (bits >> axis & 1) * (grid[axis] - 1))).collect();
+        corners.sort_unstable_by(|a, b| b.cmp(a));
+        corners.dedup();
+        let remaining = grid.into_iter().fold(1_u128, |product, side| product.saturating_mul(side.into()));
+        Self {
+            grid,
+            remaining: if remaining == corners.len() as u128 { 0 } else { remaining },
+            corners,
+            bisecting: None,
+            fully_reached: 0,
+            last_through: [0; 3],
+        }
+    }
+
+    fn next(&mut self, previous: Option<&Observation>) -> Option<[u64; 3]> {
+        let reached = previous.map_or(0, |seen| seen.run.reached.len());
+        if previous.is_some_and(|seen| seen.group == [0; 3]) {
+            self.fully_reached = reached;
+        }
+        if let Some(corner) = self.corners.pop() {
+            self.bisecting = (self.remaining > 256).then_some((0, 0, self.grid[0]));
+            return Some(corner);
+        }
+        while let Some((axis, through, stopped)) = &mut self.bisecting {
+            if let Some(tried) = previous
+                .map(|seen| seen.group[*axis])
+                .filter(|&tried| tried == through.midpoint(*stopped) && tried > *through)
+            {
+                *(if reached >= self.fully_reached { &mut *through } else { &mut *stopped }) = tried;
+            }
+            self.last_through[*axis] = through.midpoint(*stopped);
+            if *through + 1 < *stopped {
+                return Some(self.last_through);
+            }
+            self.bisecting = self.grid.get(*axis + 1).map(|&side| (*axis + 1, 0, side));
+        }
+        self.remaining = self.remaining.checked_sub(1)?;
+        let [x, y, _] = self.grid.map(u128::from);
+        Some([self.remaining % x, self.remaining / x % y, self.remaining / x / y].map(|id| id as u64))
+    }
+}

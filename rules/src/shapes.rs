@@ -1,0 +1,104 @@
+//! The workgroup sizes at which a kernel is run, where nobody has stated one.
+
+use kscan_analyzer::facts::{Assessment, Facts};
+use kscan_analyzer::ir::{Builtin, Space};
+
+/// By the number of axes that a kernel reads.
+const GUESSES: [[u32; 3]; 3] = [[64, 1, 1], [8, 8, 1], [4, 4, 4]];
+const MAX_INVOCATIONS: u32 = kscan_analyzer::eval::MAX_LANES as u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    Stated,
+    /// From the defaults of specialization constants.
+    Default,
+    /// The binary bounds the number of invocations. A fault counts only if every shape of that size has it.
+    Bounded,
+    /// The largest size that the kernel's own arrays have room for.
+    Suggested,
+    Guessed,
+}
+
+pub struct Shapes {
+    pub basis: Basis,
+    /// The likeliest first. There is more than one only for [`Basis::Bounded`].
+    pub sizes: Vec<[u32; 3]>,
+}
+
+impl Basis {
+    pub fn remark(self) -> &'static str {
+        match self {
+            Self::Stated => "",
+            Self::Default => ", from the default specialization constants",
+            Self::Bounded => ", the most that the kernel allows",
+            Self::Suggested => ", as the kernel's arrays suggest",
+            Self::Guessed => ", as a guess",
+        }
+    }
+}
+
+impl Shapes {
+    pub fn new(facts: &Facts, assessments: &[Assessment]) -> Self {
+        let (kernel, stated) = (facts.kernel, facts.setting);
+        let only = |basis, size| Self { basis, sizes: vec![size] };
+        if let Some(size) = stated.workgroup {
+            return only(Basis::Stated, size);
+        }
+        if let Some(size) = stated.with_defaults(kernel).workgroup.filter(|&size| size != [1; 3]) {
+            return only(Basis::Default, size);
+        }
+        // A dimension that the kernel never reads is 1.
+        let reads = |axis: u8| axis == 0 || kernel.uses_builtin(|builtin| builtin == Builtin::LocalId(axis));
+        let axes = if reads(2) { 3 } else { 1 + usize::from(reads(1)) };
+        match kernel.interface.max_invocations {
+            Some(total @ 1..=MAX_INVOCATIONS) => Self { basis: Basis::Bounded, sizes: factorizations(total, axes) },
+            _ => suggested(facts, assessments, axes)
+                .map_or(only(Basis::Guessed, GUESSES[axes - 1]), |size| only(Basis::Suggested, size)),
+        }
+    }
+}
+
+/// The shapes of `total` invocations whose first sides are powers of two, or all of it. Rows of a warp come first.
+fn factorizations(total: u32, axes: usize) -> Vec<[u32; 3]> {
+    let sides = |total: u32| {
+        (1..=total).filter(move |side| total.is_multiple_of(*side) && (side.is_power_of_two() || *side == total))
+    };
+    let pairs = sides(total).flat_map(|x| sides(total / x).map(move |y| [x, y, total / x / y]));
+    let mut sizes: Vec<_> = pairs.filter(|size| size[axes..].iter().all(|&side| side == 1)).collect();
+    sizes.sort_by_key(|&[x, _, z]| (z, x.ilog2().abs_diff(5)));
+    sizes
+}
+
+/// The largest size at which every access to a workgroup array fits, if those arrays set a limit at all.
+fn suggested(facts: &Facts, assessments: &[Assessment], axes: usize) -> Option<[u32; 3]> {
+    let (kernel, body) = (facts.kernel, &facts.kernel.body);
+    let mut limits = Vec::new();
+    for (access, assessment) in body.accesses.values().zip(assessments) {
+        if let Some((object, end)) =
+            access.object.filter(|&object| body.objects[object].space == Space::Workgroup).zip(assessment.end)
+            && let Some(size) = body.objects[object].size.and_then(|size| body.constant(size))
+            && !limits.contains(&(end, size))
+        {
+            limits.push((end, size));
+        }
+    }
+    (!limits.is_empty()).then_some(())?;
+    let mut setting = facts.setting.with_defaults(kernel);
+    let mut fits = |size| {
+        setting.workgroup = Some(size);
+        limits.iter().all(|&(end, bytes)| facts.evaluate(end, &setting).is_none_or(|end| end <= bytes.into()))
+    };
+    let mut size = [1; 3];
+    // The later axes go first: they select rows, and a row's length would otherwise take all the room.
+    for axis in (0..axes).rev() {
+        let sides: Vec<u32> =
+            (1..=MAX_INVOCATIONS).filter(|side| side.is_power_of_two() || side.is_multiple_of(32)).collect();
+        let fitting = sides
+            .partition_point(|&side| fits(std::array::from_fn(|other| if other == axis { side } else { size[other] })));
+        size[axis] = *sides
+            .get(fitting.checked_sub(1)?)
+            .filter(|_| fitting < sides.len() || axes == 1 && !fits([2 * MAX_INVOCATIONS, 1, 1]))?;
+    }
+    (size != [1; 3] && size.iter().product::<u32>() <= MAX_INVOCATIONS && kernel.body.required_size.is_none())
+        .then_some(size)
+}
