@@ -1,0 +1,29 @@
+//! One line for each finding, in the form that editors and build tools parse.
+
+use super::text::{count, inert, level_name};
+use crate::input::kernels::KernelId;
+use crate::report::{Location, Report};
+
+pub fn report(report: &Report) -> String {
+    let findings = report.findings.iter().map(|merged| {
+        let (finding, kernel) = (&merged.first.finding, merged.kernel());
+        let others = match merged.instances.len() - 1 {
+            0 => String::new(),
+            others => format!(", and {}", count(others, "other")),
+        };
+        let (place, level) = (place(kernel, merged.first.location()), level_name(finding.level));
+        format!("{place}: {level}[{}]: {} ({kernel}{others})", finding.rule, finding.message)
+    });
+    let unknown = report.unknown.iter().map(|(kernel, unknown)| {
+        let (place, access) = (place(kernel, unknown.location.as_ref()), &unknown.access);
+        format!("{place}: note[unknown]: {}: {} ({kernel})", access.what, access.cause)
+    });
+    findings.chain(unknown).map(|line| inert(&line) + "\n").collect()
+}
+
+fn place(kernel: &KernelId, location: Option<&Location>) -> String {
+    match location {
+        Some(location) => format!("{}:{}:{}", location.path(), location.line, location.column.max(1)),
+        None => kernel.origin.file(),
+    }
+}

@@ -1,0 +1,49 @@
+//! The closing lines of the text formats: what was scanned, and what could not be decided.
+
+use kscan_rules::Level;
+
+use super::text::{count, inert};
+use crate::report::Report;
+
+/// The rest are in the JSON report.
+const MAX_INCOMPLETE_SHOWN: usize = 10;
+
+pub fn report(report: &Report) -> String {
+    let summary = &report.summary;
+    let mut lines = Vec::new();
+    for (kernel, cause) in report.incomplete.iter().take(MAX_INCOMPLETE_SHOWN) {
+        lines.push(format!("note: {kernel} was not fully analysed: {cause}"));
+    }
+    if report.incomplete.len() > MAX_INCOMPLETE_SHOWN {
+        lines.push("note: `--format json` names every incomplete kernel".to_owned());
+    }
+    if summary.kernels_without_workgroup_size > 0 {
+        lines.push(format!(
+            "note: some checks did not run on {} with no workgroup size: give `workgroup` in a launch file \
+             (`kscan contract --template` starts one)",
+            count(summary.kernels_without_workgroup_size, "kernel")
+        ));
+    }
+
+    let mut results = vec![count(report.count(Level::Error), "error"), count(report.count(Level::Warning), "warning")];
+    results.extend(Some(report.count(Level::Note)).filter(|&notes| notes > 0).map(|notes| count(notes, "note")));
+    let extras = [
+        (summary.suppressed, "suppressed"),
+        (report.incomplete.len(), "incomplete"),
+        (summary.unreadable_modules, "not scanned"),
+    ];
+    results.extend(extras.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")));
+
+    let spaces = [&summary.accesses.workgroup, &summary.accesses.global, &summary.accesses.private];
+    lines.push(format!(
+        "{} in {}: {}; accesses: {} proved, {} conditional, {} flagged, {} unknown",
+        count(summary.kernels, "kernel"),
+        count(summary.modules, "module"),
+        results.join(", "),
+        spaces.iter().map(|space| space.proved).sum::<usize>(),
+        spaces.iter().map(|space| space.conditional).sum::<usize>(),
+        spaces.iter().map(|space| space.flagged).sum::<usize>(),
+        spaces.iter().map(|space| space.unknown).sum::<usize>(),
+    ));
+    lines.iter().map(|line| inert(line) + "\n").collect()
+}

@@ -1,0 +1,150 @@
+//! The result of a scan, as every output format reads it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kscan_analyzer::Format;
+use kscan_analyzer::container::Name;
+use kscan_rules::{AccessCounts, Finding, Label, Level, Place, Rule, UnknownAccess};
+
+use crate::Outcome;
+use crate::input::kernels::{Kernel, KernelId};
+use crate::notice::Notice;
+use crate::source::{SourceFile, Sources};
+
+#[derive(Default)]
+pub struct Report {
+    pub findings: Vec<MergedFinding>,
+    /// Only with `--unknown`.
+    pub unknown: Vec<(KernelId, LocatedUnknown)>,
+    /// Kernels whose analysis gave up, each with the cause.
+    pub incomplete: Vec<(KernelId, String)>,
+    pub summary: Summary,
+    pub notices: Vec<Notice>,
+    /// Finds the entry of `findings` that stands for a bug.
+    bugs: HashMap<Bug, usize>,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub modules: usize,
+    pub kernels: usize,
+    pub accesses: AccessCounts,
+    pub kernels_without_workgroup_size: usize,
+    /// Pieces of device code that are neither SPIR-V nor PTX.
+    pub unreadable_modules: usize,
+    /// Findings left out by the baseline, an ignore or a comment.
+    pub suppressed: usize,
+}
+
+/// One bug, and every kernel that has it. What is shown comes from the first of them.
+pub struct MergedFinding {
+    pub first: LocatedFinding,
+    pub instances: Vec<KernelId>,
+}
+
+pub struct LocatedFinding {
+    pub finding: Finding,
+    /// One for each label.
+    locations: Vec<Option<Location>>,
+    /// How to get line information, if the finding has none.
+    pub line_info_hint: Option<&'static str>,
+}
+
+pub struct LocatedUnknown {
+    pub access: UnknownAccess,
+    pub location: Option<Location>,
+}
+
+/// A line of a text file: of the source, or of a loose PTX file that has no line information.
+pub struct Location {
+    /// As the module names it.
+    pub file: String,
+    pub line: u32,
+    /// 0 where it is not known.
+    pub column: u32,
+    /// The file, if it was found.
+    pub source: Option<Arc<SourceFile>>,
+}
+
+/// Two findings with the same identity are still two bugs if they are known to lie on different lines.
+#[derive(PartialEq, Eq, Hash)]
+struct Bug {
+    rule: Rule,
+    level: Level,
+    identity: String,
+    line: Option<(String, u32)>,
+}
+
+impl Report {
+    /// The report of a scan that could not start.
+    pub fn failed(notice: Notice) -> Report {
+        Report { notices: vec![notice], ..Report::default() }
+    }
+
+    pub fn add(&mut self, kernel: &KernelId, located: LocatedFinding) {
+        let Finding { rule, level, identity, labels, .. } = &located.finding;
+        let line = labels.first().and_then(|label| label.place.source.as_ref());
+        let line = line.map(|source| (source.file.clone(), source.line));
+        let bug = Bug { rule: *rule, level: *level, identity: identity.clone(), line };
+        let index = *self.bugs.entry(bug).or_insert_with(|| {
+            self.findings.push(MergedFinding { first: located, instances: Vec::new() });
+            self.findings.len() - 1
+        });
+        let instances = &mut self.findings[index].instances;
+        if instances.last() != Some(kernel) {
+            instances.push(kernel.clone());
+        }
+    }
+
+    pub fn count(&self, level: Level) -> usize {
+        self.findings.iter().filter(|merged| merged.first.finding.level == level).count()
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match Outcome::after(&self.notices) {
+            Outcome::Clean if self.count(Level::Error) > 0 => Outcome::Findings,
+            outcome => outcome,
+        }
+    }
+}
+
+impl MergedFinding {
+    pub fn kernel(&self) -> &KernelId {
+        &self.instances[0]
+    }
+}
+
+impl LocatedFinding {
+    pub fn new(sources: &Sources, kernel: &Kernel, finding: Finding) -> LocatedFinding {
+        let locations = finding.labels.iter().map(|label| Location::of(sources, kernel, &label.place)).collect();
+        let lacks_lines = finding.labels.first().is_some_and(|label| label.place.source.is_none());
+        LocatedFinding { finding, locations, line_info_hint: lacks_lines.then(|| kernel.module.line_info_hint()) }
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = (&Label, Option<&Location>)> {
+        self.finding.labels.iter().zip(self.locations.iter().map(Option::as_ref))
+    }
+
+    /// Of the primary label.
+    pub fn location(&self) -> Option<&Location> {
+        self.locations.first()?.as_ref()
+    }
+}
+
+impl Location {
+    pub fn of(sources: &Sources, kernel: &Kernel, place: &Place) -> Option<Location> {
+        if let Some(line) = &place.source {
+            let source = sources.find(kernel, &line.file);
+            return Some(Location { file: line.file.clone(), line: line.line, column: line.column, source });
+        }
+        let is_loose_ptx = kernel.module.format() == Format::Ptx && kernel.origin.name == Name::WholeFile;
+        let line = place.listing.last().filter(|_| is_loose_ptx)?.number;
+        Some(Location { file: kernel.origin.file(), line, column: 0, source: sources.input(&kernel.origin.path) })
+    }
+
+    /// The best path to open the file by.
+    pub fn path(&self) -> &str {
+        self.source.as_ref().map_or(&self.file, |source| &source.path)
+    }
+}
