@@ -67,13 +67,26 @@ pub struct Location {
     pub source: Option<Arc<SourceFile>>,
 }
 
-/// Two findings with the same identity are still two bugs if they are known to lie on different lines.
+/// Findings that agree in all of this are one bug.
 #[derive(PartialEq, Eq, Hash)]
 struct Bug {
     rule: Rule,
     level: Level,
     identity: String,
-    line: Option<(String, u32)>,
+    site: Site,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Site {
+    Line {
+        file: String,
+        line: u32,
+    },
+    /// With no line to go by, the kernels must be built from one template, and fail in the same way.
+    Kernel {
+        template: String,
+        symptom: String,
+    },
 }
 
 impl Report {
@@ -83,10 +96,16 @@ impl Report {
     }
 
     pub fn add(&mut self, kernel: &KernelId, located: LocatedFinding) {
-        let Finding { rule, level, identity, labels, .. } = &located.finding;
-        let line = labels.first().and_then(|label| label.place.source.as_ref());
-        let line = line.map(|source| (source.file.clone(), source.line));
-        let bug = Bug { rule: *rule, level: *level, identity: identity.clone(), line };
+        let Finding { rule, level, identity, labels, message, .. } = &located.finding;
+        let site = match labels.first().and_then(|label| label.place.source.as_ref()) {
+            Some(source) => Site::Line { file: source.file.clone(), line: source.line },
+            None => {
+                let symptom = labels.first().map_or(message, |label| &label.text).clone();
+                let template = kernel.entry.short_name().split('<').next().unwrap_or_default().to_owned();
+                Site::Kernel { template, symptom }
+            }
+        };
+        let bug = Bug { rule: *rule, level: *level, identity: identity.clone(), site };
         let index = *self.bugs.entry(bug).or_insert_with(|| {
             self.findings.push(MergedFinding { first: located, instances: Vec::new() });
             self.findings.len() - 1

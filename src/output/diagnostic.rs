@@ -32,8 +32,8 @@ pub struct Excerpt<'a> {
     /// The line that the heading names.
     pub line: u32,
     pub lines: BTreeMap<u32, Line<'a>>,
-    /// A listing leaves out instructions all the time, and a mark for each gap would double its height.
-    pub marks_gaps: bool,
+    /// Gaps are marked only in source text: a listing leaves out instructions all the time.
+    pub is_source: bool,
 }
 
 pub struct Line<'a> {
@@ -83,7 +83,7 @@ impl Excerpt<'_> {
 
         let mut previous = None;
         for (&number, line) in &self.lines {
-            if self.marks_gaps && previous.replace(number).is_some_and(|previous| previous + 1 < number) {
+            if self.is_source && previous.replace(number).is_some_and(|previous| previous + 1 < number) {
                 renderer.render_snippet_break(margin, severity, 0, &[])?;
             }
             let end = line.text.char_indices().nth(MAX_LINE_CHARS).map_or(line.text.len(), |(at, _)| at);

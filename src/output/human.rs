@@ -90,8 +90,11 @@ fn add_label<'a>(
         None => (kernel.origin.to_string(), place.listing.iter().map(|line| (line.number, &*line.text)).collect()),
     };
     let source_name = in_source.map(|location| format!("{}:{}", location.file, location.line));
-    let Some(&(number, _)) = lines.last() else {
-        diagnostic.notes.push(source_name.map(|name| name + ": ").unwrap_or_default() + message);
+    // Declarations often have no line. A listing for one of them would draw the eye away from the source.
+    let is_aside = source_line.is_none() && diagnostic.excerpts.first().is_some_and(|excerpt| excerpt.is_source);
+    let Some(&(number, _)) = lines.last().filter(|_| !is_aside) else {
+        let place = source_name.or(lines.last().map(|(_, instruction)| format!("`{instruction}`")));
+        diagnostic.notes.push(place.map(|place| place + ": ").unwrap_or_default() + message);
         return;
     };
     if let (Some(name), None, LabelStyle::Primary) = (source_name, source_line, style) {
@@ -100,7 +103,7 @@ fn add_label<'a>(
 
     let excerpts = &mut diagnostic.excerpts;
     let index = excerpts.iter().position(|excerpt| excerpt.file == file).unwrap_or_else(|| {
-        excerpts.push(Excerpt { file, line: number, lines: BTreeMap::new(), marks_gaps: source_line.is_some() });
+        excerpts.push(Excerpt { file, line: number, lines: BTreeMap::new(), is_source: source_line.is_some() });
         excerpts.len() - 1
     });
     for (each, text) in lines {
@@ -123,5 +126,5 @@ fn notice_excerpt(notice: &Notice) -> Option<Excerpt<'_>> {
     let labels = vec![(LabelStyle::Primary, range.start - start..range.end.saturating_sub(start), "")];
     let line = Line { text: text[start..].lines().next().unwrap_or_default(), labels };
     let number = notice.line()? as u32;
-    Some(Excerpt { file: notice.file.clone()?, line: number, lines: [(number, line)].into(), marks_gaps: false })
+    Some(Excerpt { file: notice.file.clone()?, line: number, lines: [(number, line)].into(), is_source: false })
 }

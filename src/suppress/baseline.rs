@@ -58,7 +58,23 @@ impl Entry {
     }
 
     pub fn fingerprint(&self) -> u64 {
-        xxh3_64([&*self.module, &self.kernel, &self.rule, &self.bug].join("\0").as_bytes())
+        xxh3_64([&*self.module, &self.kernel, &self.rule, &self.bug_without_names()].join("\0").as_bytes())
+    }
+
+    /// Optimised builds strip the names of variables, so a bug with names is the same as that bug with none.
+    fn is_same_bug(&self, other: &Entry) -> bool {
+        self.bug == other.bug
+            || (self.has_names() != other.has_names() && self.bug_without_names() == other.bug_without_names())
+    }
+
+    fn has_names(&self) -> bool {
+        // What stands in for a stripped name is no identifier: `%51`, `push@0`, `binding 1`.
+        let mut quoted = self.bug.split('`').skip(1).step_by(2).peekable();
+        quoted.peek().is_some() && quoted.all(|name| !name.contains(['%', '@', ' ']))
+    }
+
+    fn bug_without_names(&self) -> String {
+        self.bug.split('`').step_by(2).flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -84,7 +100,11 @@ impl Baseline {
             return false;
         }
         let entry = Entry::new(kernel, finding);
-        self.entries.contains(&entry).then(|| self.used.insert(entry)).is_some()
+        let of_this_rule = (self.entries.range(Entry { bug: String::new(), ..entry.clone() }..))
+            .take_while(|each| (&each.module, &each.kernel, &each.rule) == (&entry.module, &entry.kernel, &entry.rule));
+        let matches: Vec<_> = of_this_rule.filter(|each| each.is_same_bug(&entry)).collect();
+        self.used.extend(matches.iter().copied().cloned());
+        !matches.is_empty()
     }
 
     /// A scan of a few files says nothing about the entries for others.
