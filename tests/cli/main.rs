@@ -1,0 +1,14 @@
+//! The `kscan` binary, end to end. These are one test program so that it is linked once.
+
+mod baseline;
+mod cases;
+mod config;
+mod contract;
+mod docs;
+mod formats;
+mod hostile;
+mod inputs;
+mod launch;
+mod libraries;
+mod mutations;
+mod project;
