@@ -57,6 +57,9 @@ impl LoadedLaunches {
         let source = TextFile::read(path)?;
         let read_buffer = |name: &str| read_at_most(File::open(source.folder().join(name))?, 0, MAX_UNPACKED_BYTES);
         let content = LaunchFile::parse(&source.text, &read_buffer).map_err(|error| explain(&source, error))?;
+        if content.launches.is_empty() && content.target == Target::default() {
+            return Err(Notice::error("this file states no [[launch]] and no [target]").about(path.display()));
+        }
         Ok(LoadedLaunches { source, content, modules })
     }
 }

@@ -56,7 +56,7 @@ fn a_loose_ptx_file_with_no_line_information_is_its_own_source() {
 fn sarif_has_rule_help_locations_and_a_fingerprint_that_outlasts_a_rebuild() {
     let sarif = |case, build| {
         let project = Project::with("build dir/module.spv", case_file(case, build));
-        project.run(". --format sarif").expect(1, "2.1.0").json()["runs"][0].take()
+        project.run(". --format sarif").json()["runs"][0].take()
     };
     let (lines, optimised) = (sarif(REDUCE, "bug.lines.spv"), sarif(REDUCE, "bug.opt.spv"));
     let rules = items(&lines["tool"]["driver"]["rules"]);

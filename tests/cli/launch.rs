@@ -17,6 +17,11 @@ fn a_misspelt_key_is_pointed_at() {
 }
 
 #[test]
+fn an_empty_launch_file_is_refused() {
+    with_launch("# to do\n").run("reduce.spv --launch launch.toml").expect(2, "no [[launch]] and no [target]");
+}
+
+#[test]
 fn a_launch_that_matches_nothing_lists_the_kernels() {
     let project = with_launch("[[launch]]\nkernel = \"main\"\n\n[[launch]]\nkernel = \"mian\"\n");
     let run = project.run("reduce.spv --launch launch.toml");
@@ -36,7 +41,7 @@ fn a_wrong_number_of_arguments_is_pointed_at() {
 fn the_target_is_a_name_or_a_file_and_overrides_the_launch_files() {
     let project = with_launch("[target]\nmax_workgroup = 64\n\n[[launch]]\nkernel = \"main\"\n");
     project.write("small.toml", "[target]\nmax_workgroup = 64\n");
-    project.write("blank.toml", "");
+    project.write("blank.toml", "[[launch]]\nkernel = \"main\"\n");
     project.run("reduce.spv --launch launch.toml").expect(1, "invalid-launch");
     project.run("reduce.spv --launch launch.toml --target Vulkan1.3").expect(0, "0 errors");
     project.run("reduce.spv --target small.toml").expect(1, "invalid-launch");
