@@ -19,7 +19,7 @@ pub fn full_name(symbol: &str) -> String {
 pub fn short_name(symbol: &str) -> String {
     let name =
         demangled(symbol, DemangleOptions::new().no_params().no_return_type()).unwrap_or_else(|| symbol.to_owned());
-    let name = without(&name, ['(', ')'], "");
+    let name = without(&name.replace("(anonymous namespace)::", ""), ['(', ')'], "");
     let name = if name.len() > MAX_SHORT_NAME { without(&name, ['<', '>'], "<...>") } else { name };
     match name.char_indices().nth(2 * MAX_SHORT_NAME) {
         Some((end, _)) => format!("{}...", &name[..end]),

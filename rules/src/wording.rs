@@ -76,7 +76,8 @@ pub fn without_numbers(text: &str) -> String {
     let mut previous = "";
     let words = text.split(' ').filter(|word| {
         let is_number = word.trim_start_matches(['`', '%']).starts_with(|first: char| first.is_ascii_digit());
-        let is_name = matches!(std::mem::replace(&mut previous, word), "binding" | "argument" | "set");
+        let is_name =
+            matches!(std::mem::replace(&mut previous, word).trim_start_matches('`'), "binding" | "argument" | "set");
         !is_number || is_name
     });
     words.collect::<Vec<_>>().join(" ")

@@ -176,7 +176,11 @@ impl Facts<'_> {
         });
         match established.ok_or(cause)? {
             // The largest value of a type says nothing of how large a table must be.
-            (true, _, basis) if basis.contains(Basis::DATA_WIDTH | Basis::CLAUSES) => Err(Undecided::Data),
+            (true, _, basis)
+                if basis.contains(Basis::DATA_WIDTH | Basis::CLAUSES) && self.body.objects[object].size.is_none() =>
+            {
+                Err(Undecided::Data)
+            }
             (_, needs, basis) if basis.contains(Basis::CLAUSES) => Ok(Check::Conditional(needs)),
             _ => Ok(Check::Proved),
         }

@@ -97,6 +97,7 @@ bitflags! {
         const ADDRESS = 1 << 5;
         /// An argument or a specialization constant.
         const INPUT = 1 << 6;
+        const REMAINDER = 1 << 7;
     }
 }
 
@@ -142,7 +143,15 @@ impl Algebra {
         trailing_zeros: u32,
         [a, b]: [Expr; 2],
     ) -> Option<Expr> {
-        let (traits, rank) = (self.traits(a) | self.traits(b), self.rank(a).max(self.rank(b)));
+        let (mut traits, rank) = (self.traits(a) | self.traits(b), self.rank(a).max(self.rank(b)));
+        match kind {
+            AtomKind::Quotient { .. } => traits.set(Traits::WILD, self.traits(a).contains(Traits::WILD)),
+            AtomKind::Remainder { .. } | AtomKind::Min(..) if range.low >= 0 => {
+                traits.set(Traits::WILD, (self.traits(a) & self.traits(b)).contains(Traits::WILD))
+            }
+            _ => {}
+        }
+        traits.set(Traits::REMAINDER, matches!(kind, AtomKind::Remainder { .. }));
         self.atom(Atom {
             kind,
             range,
@@ -161,15 +170,18 @@ impl Algebra {
         self.quotient_within(of, by, 0)
     }
 
-    /// The same, where `bits` is 0 or the dividend is known to be below `2^bits`.
+    /// The same, where `bits` is 0 or the dividend is known to be an unsigned number of so many bits.
     pub(super) fn quotient_within(&mut self, of: Expr, by: Expr, bits: u8) -> Option<Expr> {
         if let Some(exact) = self.divide_exactly(of, by) {
             return Some(exact);
         }
         let mut range = self.range(of);
-        let bits = if bits > 0 && range.high >> bits != 0 { bits } else { 0 };
+        if by.as_constant().is_none() && of.plus(1) == Some(by) {
+            return Some(Expr::of(0));
+        }
+        let bits = if Interval::of_type(bits, false).contains(range) { 0 } else { bits };
         if bits > 0 {
-            range = range.within(Interval::new(range.low.min(0), (1_i128 << bits) - 1));
+            range = range.within(Interval::of_type(bits, false));
         }
         let range = range.divided_by(self.range(by));
         match by.as_constant() {
@@ -186,6 +198,7 @@ impl Algebra {
 
     fn simpler_quotient(&mut self, of: Expr, divisor: i64, bits: u8) -> Option<Expr> {
         // Whole multiples come out, if what is left has only one quotient.
+        let of = self.simplified(of);
         let whole = self.filter(of, |_, term| term.coefficient % divisor == 0);
         let rest = self.sub(of, whole)?;
         let rest_range = self.range(rest).divided_by(Interval::point(divisor));
@@ -275,16 +288,35 @@ impl Algebra {
         self.add_scaled(shared, extreme, common)
     }
 
-    /// The same value with each plain remainder written as `of - by * (of / by)`, which may make terms cancel.
-    pub(super) fn without_remainders(&mut self, mut expr: Expr) -> Option<Expr> {
-        let atoms: smallvec::SmallVec<[AtomId; 8]> = self.atoms_of(expr).collect();
-        for atom in atoms {
-            if let AtomKind::Remainder { of, by, needs: Need::NOTHING } = self[atom].kind {
-                let (quotient, minus_by) = (self.quotient(of, by)?, self.scale(by, -1)?);
-                let value = self.add_product(of, quotient, minus_by)?;
-                expr = self.substitute(expr, atom, value)?;
-            }
+    /// `x - x % 4` as `4 * (x / 4)`, and `4 * (x / 4) + x % 4` as `x`.
+    pub(super) fn simplified(&mut self, expr: Expr) -> Expr {
+        if !self.traits(expr).contains(Traits::REMAINDER) || self.terms(expr).len() < 2 {
+            return expr;
         }
-        Some(expr)
+        let is_plain = |atom: &AtomId| matches!(self[*atom].kind, AtomKind::Remainder { by, needs: Need::NOTHING, .. } if by.as_constant().is_some());
+        let remainders: smallvec::SmallVec<[AtomId; 4]> = self.atoms_of(expr).filter(is_plain).collect();
+        remainders.into_iter().fold(expr, |expr, atom| {
+            self.without_remainder(expr, atom)
+                .filter(|&other| self.terms(other).len() < self.terms(expr).len())
+                .unwrap_or(expr)
+        })
+    }
+
+    fn without_remainder(&mut self, expr: Expr, atom: AtomId) -> Option<Expr> {
+        let AtomKind::Remainder { of, by, needs: Need::NOTHING } = self[atom].kind else { return Some(expr) };
+        // The quotient may be there already, made with more knowledge of its range.
+        let is_partner =
+            |other: &AtomId| matches!(self[*other].kind, AtomKind::Quotient { of: x, by: d, .. } if (x, d) == (of, by));
+        let partner = self.atoms_of(expr).find(is_partner);
+        let (quotient, minus_by) =
+            (partner.map(|partner| self.of_atom(partner)).or_else(|| self.quotient(of, by))?, self.scale(by, -1)?);
+        let value = self.add_product(of, quotient, minus_by)?;
+        self.substitute(expr, atom, value)
+    }
+
+    /// The same value with each plain remainder written as `of - by * (of / by)`, which may make terms cancel.
+    pub(super) fn without_remainders(&mut self, expr: Expr) -> Option<Expr> {
+        let atoms: smallvec::SmallVec<[AtomId; 8]> = self.atoms_of(expr).collect();
+        atoms.into_iter().try_fold(expr, |expr, atom| self.without_remainder(expr, atom))
     }
 }

@@ -42,19 +42,18 @@ impl Facts<'_> {
         let is_signed = is_signed
             || count == width - 1 && self.is_tame(symbol.expr, width) && self.algebra.range(symbol.expr).low >= 0;
         let number = self.interpreted(symbol, width, is_signed)?;
-        Some(Symbol {
-            expr: self.algebra.quotient_within(
-                number.expr,
-                Expr::of(1 << count.min(62)),
-                width - u8::from(is_signed),
-            )?,
-            ..number
-        })
-        .filter(|quotient| {
-            count < 63
-                || quotient.expr.as_constant().is_some()
-                || self.algebra.range(number.expr).magnitude() <= 1 << 62
-        })
+        let bits = self.unsigned_bits(number.expr, width, is_signed);
+        Some(Symbol { expr: self.algebra.quotient_within(number.expr, Expr::of(1 << count.min(62)), bits)?, ..number })
+            .filter(|quotient| {
+                count < 63
+                    || quotient.expr.as_constant().is_some()
+                    || self.algebra.range(number.expr).magnitude() <= 1 << 62
+            })
+    }
+
+    /// How many bits a number has, or 0 if it may be negative.
+    fn unsigned_bits(&self, number: Expr, width: u8, is_signed: bool) -> u8 {
+        if is_signed && self.algebra.range(number).low < 0 { 0 } else { width - u8::from(is_signed) }
     }
 
     /// `(x * magic) >> (width + count)`, where that equals a division for every `x` that is not negative.
@@ -121,7 +120,11 @@ impl Facts<'_> {
         let expr = if op == BinaryOp::Shl {
             self.algebra.mul(number.expr, power)
         } else {
-            self.algebra.quotient_within(number.expr, power, width)
+            self.algebra.quotient_within(
+                number.expr,
+                power,
+                self.unsigned_bits(number.expr, width, op == BinaryOp::AShr),
+            )
         };
         Some(Symbol { expr: expr?, ..number })
     }
@@ -142,7 +145,7 @@ impl Facts<'_> {
             if known_zeros > 0 && bits >> known_zeros.min(63) & 1 == 1 { bits | mask(known_zeros) } else { bits };
         let (low, high) = (bits.trailing_zeros().min(62) as u8, (64 - bits.leading_zeros()) as u8);
         if bits == 0 || (bits >> low).count_ones() != u32::from(high.saturating_sub(low)) {
-            return self.opaque(value, Interval::new(0, bits), low.into()).map(Symbol::from);
+            return self.some_of_bits(value, bits & self.possible_bits_of(x, width), [x.expr; 2]).map(Symbol::from);
         }
         // The run of bits from `low` to `high` is `(x mod 2^high) / 2^low * 2^low`.
         let kept = match high {
@@ -189,19 +192,26 @@ impl Facts<'_> {
         // Only the bits that the smaller operand can have change, and they may come out as anything.
         let ((large, small), changed) = (if x_bits < y_bits { (y, x) } else { (x, y) }, x_bits.min(y_bits));
         let span = Some(mask(64 - changed.leading_zeros() as u8)).filter(|&span| span < mask(width.min(62)))?;
-        (self.body.insts[value].scope != Scope::Launch).then_some(())?;
         let low_bits = (x_bits | y_bits) & span;
-        let kind = AtomKind::AtMost(Expr::of(low_bits as i64), Expr::of(low_bits as i64), value);
-        let low = self.algebra.derived(
-            kind,
-            Interval::new(0, low_bits),
-            low_bits.trailing_zeros(),
-            [large.expr, small.expr],
-        )?;
+        let low = self.some_of_bits(value, low_bits, [large.expr, small.expr])?;
         self.combined(large, small, |algebra, large, _| {
             let high = algebra.quotient(large, Expr::of(span as i64 + 1))?;
             algebra.add_scaled(low, high, span as i64 + 1)
         })
+    }
+
+    /// An atom for the part of `value` that lies in `bits`, and that comes from `operands` in a way that is not followed.
+    fn some_of_bits(&mut self, value: Value, bits: u64, operands: [Expr; 2]) -> Option<Expr> {
+        // The host must be able to compute what is launch-wide, so that is left to the value as a whole.
+        let most =
+            i64::try_from(bits).ok().filter(|_| operands.iter().any(|&operand| !self.algebra.is_formula(operand)))?;
+        let kind = AtomKind::AtMost(Expr::of(most), Expr::of(most), value);
+        self.algebra.derived(kind, Interval::new(0, bits), bits.trailing_zeros(), operands)
+    }
+
+    /// The bits that may be set in a value, whether or not its needs hold.
+    fn possible_bits_of(&self, symbol: Symbol, width: u8) -> u64 {
+        if symbol.needs == Need::NOTHING { self.possible_bits(symbol.expr, width) } else { mask(width) }
     }
 
     /// The bits that may be set in a value.

@@ -3,20 +3,20 @@
 use smallvec::SmallVec;
 
 use super::Facts;
-use super::atom::{AtomId, AtomKind, Traits};
+use super::atom::{AtomId, AtomKind, SMALL, Traits};
 use super::guards::{Edge, GuardId, Guards, Item};
 use super::interval::Interval;
 use super::needs::{Condition, Need, Node};
 use super::polynomial::Expr;
 use super::values::Symbol;
-use crate::ir::{BlockId, Builtin, Value};
+use crate::ir::{BlockId, Builtin, Op, Value};
 
 /// The steps that one bound may take.
 const QUERY_STEPS: u32 = 160;
 /// How many guards are tried for one atom.
 const MAX_GUARDS: usize = 4;
 /// A constant this large comes from the width of a type, and not from the program.
-pub(super) const ASTRONOMIC: i128 = 1 << 29;
+const ASTRONOMIC: i128 = 1 << 29;
 
 /// Where `needs` hold, a value is at most `formula`.
 #[derive(Clone, Copy, Debug)]
@@ -61,13 +61,27 @@ impl Facts<'_> {
 
     /// What it takes for `expr` not to be negative: a proof, or one that rests on a clause.
     pub(super) fn require(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
+        self.nonnegative(expr, guards, Self::require_formula)
+    }
+
+    /// A proof that `expr` is not negative, without a clause of its own.
+    pub(super) fn prove_in_full(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
+        self.nonnegative(expr, guards, Self::prove)
+    }
+
+    fn nonnegative(
+        &mut self,
+        expr: Expr,
+        guards: Guards,
+        settle: fn(&mut Self, Expr, Guards) -> Option<Need>,
+    ) -> Option<Need> {
         if self.algebra.range(expr).low >= 0 {
             return Some(Need::NOTHING);
         }
         let negated = self.algebra.scale(expr, -1)?;
         let bound = self.upper_bound(negated, guards)?;
         let margin = self.algebra.scale(bound.formula, -1)?;
-        let need = self.require_formula(margin, guards)?;
+        let need = settle(self, margin, guards)?;
         Some(self.ledger.both(bound.needs, need))
     }
 
@@ -86,7 +100,7 @@ impl Facts<'_> {
     }
 
     /// A proof that `expr` is not negative.
-    fn prove(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
+    pub(super) fn prove(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
         if self.algebra.range(expr).low >= 0 {
             return Some(Need::NOTHING);
         }
@@ -133,11 +147,12 @@ impl Facts<'_> {
                 found
             }
         }?;
-        Some(Bound { formula: self.algebra.add_scaled(fixed, bound.formula, scale)?, ..bound })
+        let formula = self.algebra.add_scaled(fixed, bound.formula, scale)?;
+        Some(Bound { formula: self.algebra.simplified(formula), ..bound })
     }
 
     fn by_range(&mut self, expr: Expr, aim: Aim) -> Option<Bound> {
-        let high = Some(self.algebra.range(expr).high).filter(|&high| aim.wants_number || high < ASTRONOMIC)?;
+        let high = Some(self.algebra.range(expr).high).filter(|&high| aim.wants_number || high < SMALL)?;
         let needs = if self.algebra.traits(expr).contains(Traits::DATA) && high > 0 {
             self.ledger.need(Node::DataWidth)
         } else {
@@ -265,7 +280,8 @@ impl Facts<'_> {
     }
 
     pub(super) fn is_astronomic(&self, formula: Expr) -> bool {
-        self.algebra.all_terms(formula).any(|term| i128::from(term.coefficient) >= ASTRONOMIC)
+        self.algebra.range(formula).low >= ASTRONOMIC
+            || self.algebra.all_terms(formula).map(|term| i128::from(term.coefficient)).sum::<i128>() >= ASTRONOMIC
     }
 
     fn by_guard(&mut self, mut goal: Goal, id: GuardId) -> Option<Bound> {
@@ -287,6 +303,7 @@ impl Facts<'_> {
                 .and_then(|next| self.upper(next, goal.guards, goal.aim))?,
             None => {
                 // With a product of unknowns as its divisor, a guard limits the atom only if that is not zero.
+                (!guard.is_assumed).then_some(())?;
                 let is_positive = self
                     .algebra
                     .is_formula(divisor)
@@ -319,7 +336,7 @@ impl Facts<'_> {
     fn by_end(&mut self, goal: Goal) -> Option<Bound> {
         let atom = self.algebra[goal.atom];
         let end = Some(if goal.sign > 0 { atom.range.high } else { -atom.range.low })
-            .filter(|&end| goal.aim.wants_number || end < ASTRONOMIC)?;
+            .filter(|&end| goal.aim.wants_number || end < SMALL)?;
         let bound = self.limited(goal, Expr::of(end.try_into().ok()?))?;
         let is_raw = atom.traits.contains(Traits::DATA)
             && end >= 127
@@ -441,9 +458,31 @@ impl Facts<'_> {
     fn previous_iteration(&mut self, goal: Goal, latch: BlockId, header: BlockId) -> Option<Guards> {
         (!self.guards.items(goal.guards).any(|item| item == Item::Previous(goal.atom))).then_some(())?;
         let (on_edge, rank) = (self.guards_of_edge(latch, header), self.counter_rank(header));
-        let is_invariant = |facts: &Self, item| !matches!(item, Item::Guard(guard) if facts.algebra.rank(facts.guards[guard].expr) >= rank);
+        let is_invariant = |facts: &Self, item| match item {
+            Item::Guard(guard) => facts.algebra.rank(facts.guards[guard].expr) < rank,
+            Item::Carried(phi, _) => facts.body.block_of(phi) < header,
+            Item::Given(..) | Item::Previous(_) => true,
+        };
         let guards = self.merged(on_edge, goal.guards, is_invariant);
+        let guards = self.with_carried_in(guards, goal.guards, Edge::Flow(latch, header));
         Some(self.push(guards, Item::Previous(goal.atom)))
+    }
+
+    /// The conditions that came in by an edge to a loop's header, as far as `known` says what they turned out to be.
+    fn carried_in(&self, known: Guards, edge: Edge) -> SmallVec<[(Value, bool); 2]> {
+        let carried = self
+            .guards
+            .items(known)
+            .filter_map(|item| if let Item::Carried(phi, truth) = item { Some((phi, truth)) } else { None });
+        carried
+            .filter_map(|(phi, truth)| Some((self.incoming(phi).1.into_iter().find(|arm| arm.1 == edge)?.0, truth)))
+            .collect()
+    }
+
+    fn with_carried_in(&mut self, guards: Guards, known: Guards, edge: Edge) -> Guards {
+        self.carried_in(known, edge)
+            .into_iter()
+            .fold(guards, |guards, (condition, truth)| self.with_edge(guards, Edge::When(condition, truth)))
     }
 
     /// A counter is 0, or one more than in an iteration that went on.
@@ -459,7 +498,13 @@ impl Facts<'_> {
             let bound = self.upper(later, guards, goal.aim)?;
             worst = Some(worst.map_or(Some(bound), |worst| self.greater(worst, bound))?);
         }
-        let first = self.upper(first, goal.guards, goal.aim)?;
+        let entering = match *self.kernel.cfg.predecessors(header) {
+            [only, next, ..] if next >= header => {
+                self.with_carried_in(goal.guards, goal.guards, Edge::Flow(only, header))
+            }
+            _ => goal.guards,
+        };
+        let first = self.upper(first, entering, goal.aim)?;
         self.greater_under(first, worst?, goal.guards)
     }
 
@@ -469,10 +514,21 @@ impl Facts<'_> {
         let mut worst = None;
         for (arm, edge) in incoming.into_iter().rev() {
             let Edge::Flow(from, _) = edge else { return None };
-            let guards = if from < header {
-                self.with_edge(goal.guards, edge)
-            } else {
-                self.previous_iteration(goal, from, header)?
+            let entering = (from < header)
+                .then(|| self.with_edge(goal.guards, edge))
+                .map(|guards| self.with_carried_in(guards, goal.guards, edge));
+            let guards = entering.or_else(|| self.previous_iteration(goal, from, header))?;
+            let is_decided =
+                |condition| self.carried_in(goal.guards, edge).into_iter().find(|known| known.0 == condition);
+            let arm = match self.body.op(arm) {
+                Op::Select(condition, yes, no) if let Some((_, truth)) = is_decided(condition) => {
+                    if truth {
+                        yes
+                    } else {
+                        no
+                    }
+                }
+                _ => arm,
             };
             let offset = self
                 .symbol(arm)

@@ -122,7 +122,10 @@ impl Facts<'_> {
             AtomKind::Given(value) => self.value_text(value, depth),
             AtomKind::Size(object) => format!("size({})", self.object_name(object)),
             AtomKind::Builtin(builtin) => builtin_name(builtin),
-            AtomKind::Counter(_) => "iteration".to_owned(),
+            AtomKind::Counter(header) => format!("iteration_{header}"),
+            AtomKind::Opaque(value) | AtomKind::AtMost(.., value) => format!("data_{value}"),
+            AtomKind::Carried { phi, .. } => format!("carried_{phi}"),
+            AtomKind::Loaded { address, .. } => format!("load({})", plain(address)),
             AtomKind::Quotient { of, by, .. } => format!("floor({} / {})", operand(of), operand(by)),
             AtomKind::Remainder { of, by, .. } | AtomKind::Truncated { of, by, is_remainder: true } => {
                 format!("({} % {})", operand(of), operand(by))
@@ -139,7 +142,7 @@ impl Facts<'_> {
             {
                 format!("({} ? {} : {})", self.test_text_within(*test, true, depth), plain(*yes), plain(*no))
             }
-            _ => "data".to_owned(),
+            AtomKind::Choice(value) => format!("choice_{value}"),
         }
     }
 

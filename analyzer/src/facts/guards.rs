@@ -34,6 +34,8 @@ pub(super) enum Edge {
 #[derive(Clone, Copy, Debug)]
 pub struct Guard {
     pub expr: Expr,
+    /// The same before any rounding.
+    pub(super) as_tested: Expr,
     /// The comparison that it comes from; `None` for one that is only supposed.
     pub comparison: Option<Value>,
     /// Whether it is the test that keeps a loop going.
@@ -52,6 +54,8 @@ pub(super) enum Item {
     Given(Value, bool),
     /// These are the guards of the iteration before, of the loop that this atom belongs to.
     Previous(AtomId),
+    /// A truth value that a loop carries round, and what it is in this iteration.
+    Carried(Value, bool),
 }
 
 struct TreeNode {
@@ -236,12 +240,7 @@ impl Facts<'_> {
                 _ => break,
             }
         }
-        if own == guards
-            && items.len() == self.guards.items(other).count() - self.guards.items(guards).count()
-            && own == theirs
-        {
-            return other;
-        }
+
         items.into_iter().rev().fold(guards, |guards, item| self.push(guards, item))
     }
 
@@ -275,8 +274,11 @@ impl Facts<'_> {
                 self.with_condition(first, b, truth, test, budget)
             }
             (op, _) => {
-                let is_given = self.body.insts[condition].scope == Scope::Launch;
+                let is_given = self.body.insts[condition].scope == Scope::Launch && !test.is_assumed;
                 let guards = if is_given { self.push(guards, Item::Given(condition, truth)) } else { guards };
+                let is_carried =
+                    matches!(op, Op::Phi(_)) && self.kernel.cfg.loop_end(self.body.block_of(condition)).is_some();
+                let guards = if is_carried { self.with_carried(guards, condition, truth, test) } else { guards };
                 let merged = match op {
                     Op::Phi(_) => Some((condition, 0, !truth)),
                     Op::Unary(UnaryOp::Truncate, phi) => Some((phi, 0, !truth)),
@@ -293,6 +295,18 @@ impl Facts<'_> {
         };
         self.depth -= 4;
         result
+    }
+
+    /// A loop may test at its top what it worked out at its bottom, and a flag may count it through one iteration.
+    fn with_carried(&mut self, guards: Guards, phi: Value, truth: bool, test: Test) -> Guards {
+        let (guards, header) = (self.push(guards, Item::Carried(phi, truth)), self.body.block_of(phi));
+        let margin = self.first_iteration_flag(phi).and_then(|first| {
+            let counter = self.counter(header)?;
+            if truth == first { self.algebra.scale(counter, -1) } else { counter.plus(-1) }
+        });
+        margin.map_or(guards, |margin| {
+            self.with_guard(guards, margin.into(), Some(phi), Test { continues: None, ..test })
+        })
     }
 
     /// `a && b` arrives as a phi. If only one of its arms can give what was found, that is the way control came.
@@ -391,6 +405,15 @@ impl Facts<'_> {
     ) -> Option<Guards> {
         let margin = self.combined(high, low, |algebra, high, low| algebra.sub(high, low)?.plus(-gap))?;
         let mut guards = self.with_guard(guards, margin, Some(comparison), test);
+        // A difference that is shown not to be negative has not wrapped.
+        if let Some(AtomKind::Wrapped { of, width, is_signed: false }) = self.algebra.kind(high.expr)
+            && self.is_tame(of, width)
+        {
+            let shown = self.ledger.need(Node::Provable(of));
+            let inner = Symbol { expr: of, needs: self.ledger.both(high.needs, shown) };
+            let margin = self.combined(inner, low, |algebra, high, low| algebra.sub(high, low)?.plus(-gap))?;
+            guards = self.with_guard(guards, margin, Some(comparison), test);
+        }
         // One unsigned test `x - a < b` bounds `x` on both sides.
         if let Some(AtomKind::Wrapped { of, width, is_signed: false }) = self.algebra.kind(low.expr) {
             let (limits, range) = (Interval::of_type(width, true), self.algebra.range(of));
@@ -412,30 +435,12 @@ impl Facts<'_> {
 
     /// An inequality from `difference != 0`, where the sign of the difference is known.
     fn away_from_zero(&mut self, guards: Guards, difference: Symbol, test: Test) -> Option<Symbol> {
-        let lead = self.algebra.lead(difference.expr)?;
-        let (cofactor, first) = self.algebra.split(difference.expr, lead);
         // A loop that runs until its counter lands on a limit never passes it.
-        if let (AtomKind::Counter(header), Some(step)) = (self.algebra[lead].kind, cofactor.as_constant())
-            && test.continues == Some(header)
+        if let Some((header, (count, _))) =
+            test.continues.and_then(|header| Some((header, self.landing(header, difference.expr)?)))
         {
-            let (distance, first) =
-                (self.algebra.scale(difference.expr, -step.signum())?, self.algebra.scale(first, -step.signum())?);
-            let whole = self.algebra.without_remainders(first)?;
-            let lands = |facts: &Self, expr| facts.algebra.all_terms(expr).all(|term| term.coefficient % step == 0);
-            if lands(self, first)
-                || lands(self, whole)
-                || step.unsigned_abs().is_power_of_two() && self.algebra.trailing_zeros(first) >= step.trailing_zeros()
-            {
-                let (starts_before, entry) = (
-                    self.ledger.need(Node::Nonnegative(if lands(self, whole) { whole } else { first })),
-                    self.guards_of(header),
-                );
-                let starts_before = self.ledger.need(Node::Under(starts_before, entry));
-                return Some(Symbol {
-                    expr: distance.plus(-step.abs())?,
-                    needs: self.ledger.both(difference.needs, starts_before),
-                });
-            }
+            let counter = self.counter(header)?;
+            return self.combined(count, difference, |algebra, count, _| algebra.sub(count, counter)?.plus(-1));
         }
         [1, -1].into_iter().find_map(|sign| {
             let expr = self.algebra.scale(difference.expr, sign)?;
@@ -460,6 +465,7 @@ impl Facts<'_> {
             let (is_loop_test, is_assumed) = (test.continues.is_some(), test.is_assumed);
             self.guards.guards.push(Guard {
                 expr,
+                as_tested: margin.expr,
                 comparison,
                 is_loop_test,
                 is_assumed,
@@ -475,6 +481,7 @@ impl Facts<'_> {
 
     /// `4 * i <= n` says that `i <= n / 4`, rounded down.
     fn tightened(&mut self, expr: Expr) -> Option<Expr> {
+        let expr = self.algebra.simplified(expr);
         let varying = self.algebra.filter(expr, |algebra, term| algebra.term_traits(term).contains(Traits::VARYING));
         let varying = if varying == Expr::of(0) { expr.without_constant() } else { varying };
         let common = self.algebra.content(varying);

@@ -9,11 +9,13 @@ mod atom;
 mod bits;
 mod bounds;
 mod causes;
+mod choices;
+mod division;
 mod formula;
 mod guards;
 mod interval;
+mod loops;
 mod needs;
-mod phis;
 mod polynomial;
 mod values;
 
@@ -44,7 +46,7 @@ pub struct Facts<'a> {
     symbols: Vec<Option<values::Symbol>>,
     /// How deep the calls are that compute symbols and guards.
     depth: u32,
-    arms: FxHashMap<Value, phis::Arms>,
+    arms: FxHashMap<Value, choices::Arms>,
     /// The start of each carried value that only shrinks.
     shrinking: FxHashMap<Value, values::Symbol>,
     ledger: needs::Ledger,

@@ -22,6 +22,8 @@ pub(super) enum Node {
     Both(Need, Need),
     /// The expression is not negative, at the place where the need is checked.
     Nonnegative(Expr),
+    /// The same, where no clause may be added to make it so.
+    Provable(Expr),
     /// The need is checked under these guards instead.
     Under(Need, Guards),
     /// The need is checked with an edge's guards added.
@@ -140,8 +142,12 @@ impl Facts<'_> {
         (depth < MAX_DEPTH).then_some(())?;
         self.ledger.settled.insert((need, guards), None);
         self.ledger.trail.push((need, guards));
-        if let Node::Nonnegative(expr) = node {
-            let proof = self.require(expr, guards)?;
+        if let Node::Nonnegative(expr) | Node::Provable(expr) = node {
+            let proof = if node == Node::Provable(expr) {
+                self.prove_in_full(expr, guards)
+            } else {
+                self.require(expr, guards)
+            }?;
             self.ledger.proofs.insert((need, guards), proof);
         }
         let mut basis = Basis::empty();
@@ -165,7 +171,9 @@ impl Facts<'_> {
         let only = |need, guards| [(need, guards), (Need::NOTHING, Guards::NONE)];
         match self.ledger.node(need) {
             Node::Both(a, b) => [(a, guards), (b, guards)],
-            Node::Nonnegative(_) => only(self.ledger.proofs.get(&(need, guards)).copied().unwrap_or_default(), guards),
+            Node::Nonnegative(_) | Node::Provable(_) => {
+                only(self.ledger.proofs.get(&(need, guards)).copied().unwrap_or_default(), guards)
+            }
             Node::Under(inner, guards) => only(inner, guards),
             Node::OnEdge(inner, edge) => only(inner, self.with_edge(guards, edge)),
             Node::Guard(guard) => only(self.guards[guard].needs, self.guards[guard].before),

@@ -230,9 +230,16 @@ impl Facts<'_> {
     /// Whether the value stays far from the limits of its type in an ordinary launch.
     pub(super) fn is_tame(&self, expr: Expr, width: u8) -> bool {
         let limit = if width < 64 { SMALL } else { SMALL * SMALL };
+        // A round factor is a stride, where another of that size would be a hash's.
+        let is_stride = |term: Term| {
+            term.monomial != Monomial::ONE
+                && term.coefficient > 0
+                && term.coefficient >> term.coefficient.trailing_zeros() < 256
+        };
+        let is_plausible = |term: Term| i128::from(term.coefficient).abs() <= limit || is_stride(term);
         width >= 32
             && !self.algebra.traits(expr).intersects(Traits::WILD | Traits::ADDRESS)
-            && self.algebra.all_terms(expr).all(|term| i128::from(term.coefficient).abs() <= limit)
+            && self.algebra.all_terms(expr).all(is_plausible)
     }
 
     /// A value that cannot be negative, or one such as `n - 1`, which only a degenerate launch makes so.
@@ -269,9 +276,6 @@ impl Facts<'_> {
     fn binary(&mut self, value: Value, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
         use BinaryOp::*;
         let width = self.body.width(a);
-        if let Some((dividend, divisor, is_signed)) = self.spelt_out_remainder(op, a, b) {
-            return self.divide(dividend, divisor, is_signed, true);
-        }
         match op {
             Add | Sub | Mul => {
                 let (x, y) = (self.symbol(a)?, self.symbol(b)?);
@@ -279,7 +283,7 @@ impl Facts<'_> {
                     Mul => algebra.mul(x, y),
                     _ => algebra.add_scaled(x, y, if op == Add { 1 } else { -1 }),
                 })?;
-                Some(if op == Mul { result } else { self.with_remainders(result).unwrap_or(result) })
+                Some(if op == Mul { result } else { self.with_remainders(result, width).unwrap_or(result) })
             }
             UDiv | SDiv | URem | SRem => self.divide(a, b, op.is_signed(), matches!(op, URem | SRem)),
             UMin | UMax | SMin | SMax => self.extreme(a, b, op.is_signed(), matches!(op, UMin | SMin)),
@@ -297,73 +301,8 @@ impl Facts<'_> {
         }
     }
 
-    /// Recognises `x - x / d * d`.
-    fn spelt_out_remainder(&mut self, op: BinaryOp, dividend: Value, product: Value) -> Option<(Value, Value, bool)> {
-        let body = self.body;
-        let (BinaryOp::Sub, Op::Binary(BinaryOp::Mul, x, y)) = (op, body.op(product)) else { return None };
-        [(x, y), (y, x)].into_iter().find_map(|(quotient, factor)| match body.op(quotient) {
-            Op::Binary(op @ (BinaryOp::UDiv | BinaryOp::SDiv), of, by)
-                if self.symbol(of) == self.symbol(dividend) && self.symbol(by) == self.symbol(factor) =>
-            {
-                Some((of, by, op == BinaryOp::SDiv))
-            }
-            _ => None,
-        })
-    }
-
-    /// Finds `x - c * (x / c)` in a sum, however the quotient was computed, and makes it a remainder.
-    fn with_remainders(&mut self, sum: Symbol) -> Option<Symbol> {
-        let algebra = &mut self.algebra;
-        let (atom, of, by, factor) =
-            algebra.terms(sum.expr).iter().filter(|term| term.coefficient < 0).find_map(|term| {
-                let atom =
-                    term.monomial.atoms().next().filter(|&atom| term.monomial.without(atom) == Some(Monomial::ONE))?;
-                let AtomKind::Quotient { of, by, .. } = algebra[atom].kind else { return None };
-                let factor =
-                    by.as_constant().filter(|by| term.coefficient % by == 0).map(|by| -term.coefficient / by)?;
-                let has = |part: &Term| {
-                    algebra.terms(sum.expr).iter().any(|own| {
-                        own.monomial == part.monomial && part.coefficient.checked_mul(factor) == Some(own.coefficient)
-                    })
-                };
-                algebra.terms(of).iter().all(has).then_some((atom, of, by, factor))
-            })?;
-        let (rest, remainder) = (algebra.split(sum.expr, atom), algebra.remainder(of, by, Need::NOTHING)?);
-        let rest = algebra.add_scaled(rest.0.as_constant().map(|_| rest.1)?, of, -factor)?;
-        Some(Symbol { expr: algebra.add_scaled(rest, remainder, factor)?, ..sum })
-    }
-
     pub(super) fn extreme(&mut self, a: Value, b: Value, is_signed: bool, is_min: bool) -> Option<Symbol> {
         let (x, y) = (self.integer(a, is_signed)?, self.integer(b, is_signed)?);
         self.combined(x, y, |algebra, x, y| algebra.extreme(x, y, is_min))
-    }
-
-    fn divide(&mut self, a: Value, b: Value, is_signed: bool, is_remainder: bool) -> Option<Symbol> {
-        let (mut x, mut y, width) = (self.integer(a, is_signed)?, self.integer(b, is_signed)?, self.body.width(a));
-        if is_signed && !(self.is_usually_nonnegative(x.expr) && self.is_usually_nonnegative(y.expr)) {
-            let (of, by) = (self.algebra.range(x.expr), self.algebra.range(y.expr));
-            let most =
-                if is_remainder { by.magnitude() - 1 } else { of.magnitude() / by.low.max(1) }.min(1 << (width - 1));
-            let kind = AtomKind::Truncated { of: x.expr, by: y.expr, is_remainder };
-            return self
-                .combined(x, y, |algebra, x, y| algebra.derived(kind, Interval::new(-most, most.max(0)), 0, [x, y]));
-        }
-        if is_signed {
-            (x, y) = (self.assumed_within(x, Interval::NONNEGATIVE)?, self.assumed_within(y, Interval::NONNEGATIVE)?);
-        }
-        if is_remainder {
-            let remainder = self.remainder(x, y.expr)?;
-            return Some(Symbol { needs: self.ledger.both(remainder.needs, y.needs), ..remainder });
-        }
-        self.combined(x, y, |algebra, x, y| algebra.quotient_within(x, y, width - u8::from(is_signed)))
-    }
-
-    /// A remainder is in range whatever its dividend, so only its definition takes on the dividend's needs.
-    pub(super) fn remainder(&mut self, of: Symbol, by: Expr) -> Option<Symbol> {
-        if self.algebra.is_formula(of.expr) {
-            return Some(Symbol { expr: self.algebra.remainder(of.expr, by, Need::NOTHING)?, ..of });
-        }
-        let expr = self.algebra.remainder(of.expr, by, of.needs)?;
-        Some(if expr.as_constant().is_some() { Symbol { expr, ..of } } else { expr.into() })
     }
 }

@@ -10,6 +10,7 @@ pub enum UnaryOp {
     /// The same bits, which the producer says are an address.
     AsPointer,
     CountOnes,
+    ReverseBits,
     LeadingZeros,
     TrailingZeros,
     FloatToFloat,
@@ -97,6 +98,7 @@ impl UnaryOp {
         let result = match self {
             Self::ZeroExtend | Self::Truncate | Self::AsPointer => bits,
             Self::SignExtend => signed(bits, from) as u64,
+            Self::ReverseBits => bits.reverse_bits() >> (64 - from.max(1)),
             Self::CountOnes => bits.count_ones().into(),
             Self::LeadingZeros => u64::from(bits.leading_zeros()) - u64::from(64 - from),
             Self::TrailingZeros => bits.trailing_zeros().min(from.into()).into(),

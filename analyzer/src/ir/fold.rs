@@ -43,11 +43,24 @@ impl Builder {
                 Op::Unary(extension @ (UnaryOp::ZeroExtend | UnaryOp::SignExtend), inner) if first == 0 => {
                     return self.unary(extension, inner, width);
                 }
+                // Several small fields are masked at once, and then taken apart.
+                Op::Binary(BinaryOp::And, inner, bits)
+                    if let Some(bits) = self.body.constant(bits)
+                        && width == 8
+                        && holds(value) =>
+                {
+                    let shifted = self.binary_with(BinaryOp::LShr, inner, first.into());
+                    let field = self.push(Op::Unary(UnaryOp::Truncate, shifted), width, self.scope(shifted));
+                    return self.binary_with(BinaryOp::And, field, bits >> first);
+                }
                 Op::Binary(BinaryOp::Concat, low, high) if first >= self.body.width(low) => {
                     (high, first - self.body.width(low))
                 }
                 Op::Binary(BinaryOp::LShr, inner, by)
-                    if matches!(self.body.op(inner), Op::Input(..) | Op::Binary(BinaryOp::Concat, ..)) =>
+                    if matches!(
+                        self.body.op(inner),
+                        Op::Input(..) | Op::Binary(BinaryOp::Concat | BinaryOp::And, ..)
+                    ) =>
                 {
                     match self.body.constant(by) {
                         Some(by @ ..64) if by + end <= whole.into() => (inner, first + by as u8),

@@ -2,6 +2,7 @@
 //! into inputs. Without this, an unoptimised kernel shows nothing.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
+use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
 
 use super::builder::Builder;
@@ -15,6 +16,9 @@ struct Usage {
     /// The address goes somewhere that is not followed.
     escapes: bool,
     is_written: bool,
+    /// Some read is not at a constant offset. The memory must stay for it, but other reads can still be forwarded.
+    is_indexed: bool,
+    has_simple_read: bool,
     /// The start and end of each scalar that is read or written, in bytes.
     scalars: Vec<(u32, u32)>,
 }
@@ -25,6 +29,10 @@ pub(crate) type Cells = Vec<(u32, Variable)>;
 /// Which objects become which variables.
 pub(crate) struct Promotion {
     cells: SecondaryMap<ObjectId, Option<Cells>>,
+    /// The objects whose writes stay as well.
+    kept: Vec<ObjectId>,
+    /// The instructions of the accesses that can be replaced.
+    simple: FixedBitSet,
     /// Whether another round could promote more, once this one has shown where stored addresses go.
     pub left_some: bool,
     pub is_empty: bool,
@@ -43,10 +51,18 @@ pub(crate) fn plan(body: &mut Body) -> Promotion {
             escaped_arguments.extend((is_argument && !usage.is_written).then_some(id));
         } else if is_argument && !usage.is_written {
             (object.is_uniform, promotion.is_empty) = (true, false);
+        } else if usage.is_indexed && !usage.has_simple_read {
+            promotion.left_some = true;
         } else if !usage.scalars.is_empty() {
+            promotion.kept.extend(usage.is_indexed.then_some(id));
+            promotion.left_some |= usage.is_indexed;
             promotion.cells[id] = cut_into_cells(&mut usage.scalars, &mut body.variables);
             promotion.is_empty &= promotion.cells[id].is_none();
         }
+    }
+    if !promotion.kept.is_empty() {
+        promotion.simple =
+            body.accesses.values().filter(|access| is_simple(body, access)).map(|access| access.inst.index()).collect();
     }
     // Nothing more will be learnt about these, and no write to them was seen.
     if promotion.is_empty && body.variables.is_empty() {
@@ -71,7 +87,7 @@ fn usages(body: &Body) -> Vec<Usage> {
     for (value, inst) in body.insts.iter() {
         match inst.op {
             Op::Base(object) if is_candidate(&body.objects[object]) => derived_from[value.index()] = Some(object),
-            Op::Binary(BinaryOp::Add, ..) if body.constant_address(value).is_some() => {
+            Op::Binary(BinaryOp::Add, ..) | Op::Unary(UnaryOp::AsPointer, _) => {
                 body.for_each_operand(value, |base| {
                     derived_from[value.index()] = derived_from[value.index()].or(derived_from[base.index()]);
                 });
@@ -79,8 +95,11 @@ fn usages(body: &Body) -> Vec<Usage> {
             Op::Access(access) => {
                 let access = &body.accesses[access];
                 if let Some(object) = derived_from[access.address.index()] {
-                    usages[object.index()].is_written |= access.writes();
-                    usages[object.index()].escapes |= !is_simple(body, access);
+                    let (usage, is_simple) = (&mut usages[object.index()], is_simple(body, access));
+                    usage.is_written |= access.writes();
+                    usage.escapes |= !is_simple && access.writes();
+                    usage.is_indexed |= !is_simple;
+                    usage.has_simple_read |= is_simple && access.reads();
                 }
             }
             Op::Read(access, offset) | Op::Write(access, offset, _) => {
@@ -145,15 +164,29 @@ fn cut_into_cells(scalars: &mut Vec<(u32, u32)>, variables: &mut PrimaryMap<Vari
 
 impl Promotion {
     pub fn none() -> Self {
-        Self { cells: SecondaryMap::new(), left_some: false, is_empty: true }
+        Self {
+            cells: SecondaryMap::new(),
+            kept: Vec::new(),
+            simple: FixedBitSet::new(),
+            left_some: false,
+            is_empty: true,
+        }
     }
 
     /// The cells that hold `width` bits at `offset` in an access, if its object is promoted.
     pub fn cells_at(&self, body: &Body, access: Value, offset: u32, width: u8) -> Option<&[(u32, Variable)]> {
-        let (object, start) = body.constant_address(body.accesses[body.access_at(access)].address)?;
+        let access = &body.accesses[body.access_at(access)];
+        let (object, start) = body.constant_address(access.address)?;
+        (!self.kept.iter().any(|kept| *kept == object) || self.simple.contains(access.inst.index())).then_some(())?;
         let (cells, start) = (self.cells[object].as_ref()?, (start as u32).saturating_add(offset));
         let index_of = |byte: u32| cells.partition_point(|&(first, _)| first < byte);
         Some(&cells[index_of(start)..index_of(start.saturating_add(width.div_ceil(8).into()))])
+    }
+
+    /// Whether an access to promoted memory must still be made.
+    pub fn keeps(&self, body: &Body, access: Value) -> bool {
+        let access = &body.accesses[body.access_at(access)];
+        access.writes() && body.constant_address(access.address).is_some_and(|(object, _)| self.kept.contains(&object))
     }
 
     /// What the cells of promoted arguments hold when the kernel starts.

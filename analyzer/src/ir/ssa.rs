@@ -221,12 +221,12 @@ impl Rebuilder<'_> {
         };
     }
 
-    /// Replaces an instruction that touches promoted memory, or does nothing and returns `None`.
+    /// Replaces an instruction that touches promoted memory. Returns `None` where the instruction is still needed.
     fn copy_promoted(&mut self, value: Value, block: BlockId) -> Option<()> {
         let (old, promotion) = (self.old, self.promotion);
         match old.op(value) {
             Op::Access(_) => {
-                promotion.cells_at(old, value, 0, 0)?;
+                promotion.cells_at(old, value, 0, 0).filter(|_| !promotion.keeps(old, value))?;
             }
             Op::Read(access, offset) => {
                 let cells = promotion.cells_at(old, access, offset, old.width(value))?;
@@ -246,6 +246,7 @@ impl Rebuilder<'_> {
                     let parts = self.builder.regroup(&[stored], cells.iter().map(|cell| old.variables[cell.1]));
                     cells.iter().zip(parts).for_each(|(cell, part)| self.define(cell.1, block, part));
                 }
+                (!promotion.keeps(old, access)).then_some(())?;
             }
             _ => return None,
         }

@@ -31,8 +31,8 @@ float4 *tile = reinterpret_cast<float4 *>(smem);
 float *weights = reinterpret_cast<float *>(tile + blockDim.x + TAPS - 1);
 ```
 
-A bad offset is an error. A variable that is declared with less alignment than an access needs is a warning, as it may
-happen to land well. The alignment of a local argument is a clause of `kscan contract`, and an error when a launch file
+A bad offset is an error. A variable that is declared with less alignment than an access needs is a warning, where
+another variable's size could push it off the boundary. The alignment of a local argument is a clause of `kscan contract`, and an error when a launch file
 with `local_layout = \"packed\"` breaks it.
 ",
 };
@@ -223,7 +223,12 @@ fn check_declaration(scan: &mut Scan, seen: &Observation, access: AccessId, samp
     }) else {
         return;
     };
-    if scan.joins_finding(Rule::MisalignedWorkgroup, Level::Warning, access) {
+    // Variables lie back to back, so only one with an odd size can push another off its boundary.
+    let others = kernel.body.objects.iter().filter(|&(other, declared)| {
+        other != object && (declared.space, declared.kind) == (Space::Workgroup, ObjectKind::Variable)
+    });
+    let is_odd = |(other, _)| seen.setting.extent(kernel, other).is_some_and(|(_, size)| size % i64::from(needed) != 0);
+    if !others.into_iter().any(is_odd) || scan.joins_finding(Rule::MisalignedWorkgroup, Level::Warning, access) {
         return;
     }
     let message =

@@ -1,6 +1,6 @@
 use kscan_analyzer::eval::{Fill, Run, Sample, Slice, Watch};
-use kscan_analyzer::facts::{Causes, Check, Traits, Undecided};
-use kscan_analyzer::ir::{AccessId, ObjectId, ObjectKind, Space};
+use kscan_analyzer::facts::{Causes, Check, Dependence, Traits, Undecided};
+use kscan_analyzer::ir::{AccessId, ObjectId, ObjectKind, Op, Space, SpecId, UnaryOp, Value};
 
 use super::About;
 use crate::scan::Scan;
@@ -31,7 +31,8 @@ for (uint stride = GROUP / 2; stride > 0; stride >>= 1) {
 
 It is an error when ids, loop counters and stated values alone lead outside. It is a warning when the fault needs the
 default of a specialization constant, the largest workgroup that the kernel allows, or loaded data whose range the
-kernel itself sets with a mask, a clamp or a signed byte. A size or an index that the launch decides is a clause of
+kernel itself sets with a mask, a clamp or a signed byte. Where three or more constants size an array and its index,
+or one with a placeholder default, a fault that changing one of them cures is not reported. A size or an index that the launch decides is a clause of
 `kscan contract` instead. With `robust = true` in the target, a stray access to a Vulkan buffer is a note.
 ",
 };
@@ -74,9 +75,13 @@ pub fn check(scan: &mut Scan, survey: &[Observation]) {
     let mut judged = Vec::new();
     survey.iter().for_each(|seen| judge(scan, seen, &mut judged));
 
+    let is_rounding = |op| matches!(op, Op::Unary(UnaryOp::FloatToSigned | UnaryOp::FloatToUnsigned, _));
+    let rounds_floats = scan.kernel.body.insts.values().any(|inst| is_rounding(inst.op));
     // The run that all rules share is short, and its arguments may keep it from the place.
-    let mut likely: Vec<AccessId> =
-        suspects(scan).into_iter().filter(|&access| !judged.contains(&access) && is_likely(scan, access)).collect();
+    let mut likely: Vec<AccessId> = suspects(scan)
+        .into_iter()
+        .filter(|&access| !judged.contains(&access) && is_likely(scan, access, rounds_floats))
+        .collect();
     likely.sort_by_key(|&access| scan.object(access));
     for group in likely
         .chunk_by(|&a, &b| scan.kernel.body.accesses[a].object == scan.kernel.body.accesses[b].object)
@@ -93,7 +98,8 @@ pub fn check(scan: &mut Scan, survey: &[Observation]) {
     }
 }
 
-fn is_likely(scan: &Scan, access: AccessId) -> bool {
+/// An index that was a float has no range to go by.
+fn is_likely(scan: &Scan, access: AccessId, rounds_floats: bool) -> bool {
     let assessment = scan.assessment(access);
     let is_narrow = |offset| {
         scan.facts.algebra.range(offset).magnitude() < 1 << 24
@@ -101,7 +107,7 @@ fn is_likely(scan: &Scan, access: AccessId) -> bool {
     };
     exceeds(scan, access)
         || matches!(assessment.bounds, Check::Unknown(_))
-            && assessment.offset.is_some_and(is_narrow)
+            && (assessment.offset.is_some_and(is_narrow) || rounds_floats)
             && scan.kernel.space(access) != Space::Global
 }
 
@@ -136,6 +142,39 @@ fn level(scan: &Scan, causes: Causes) -> Option<Level> {
     scan.level(causes).filter(|_| !is_open && !causes.contains(Causes::SUBGROUP_SIZE))
 }
 
+/// Hosts set the constants that size a tile together, and the defaults of several need not be a mix that any uses.
+/// Such a fault counts only if no one constant can be changed to cure it.
+fn is_unreal_mix(scan: &Scan, access: AccessId) -> bool {
+    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let Some((object, size)) = scan.object(access).and_then(|object| Some((object, body.objects[object].size?))) else {
+        return false;
+    };
+    let open_specs = |values: &[Value]| {
+        let inputs = Dependence::of(kernel, scan.stated, values.iter().copied()).inputs.into_iter();
+        inputs
+            .filter_map(|input| if let Op::Spec(spec) = body.op(input) { Some(spec) } else { None })
+            .filter(|&spec| scan.stated.specs[spec].is_none())
+            .collect::<Vec<_>>()
+    };
+    let sides = body.required_size.unwrap_or([size; 3]);
+    let (of_size, all) = (open_specs(&[size]), open_specs(&[&[size, body.accesses[access].inst], &sides[..]].concat()));
+    let is_placeholder = |&spec: &SpecId| kernel.interface.specs[spec].default <= 1;
+    if of_size.is_empty() || all.len() < 3 && !of_size.iter().any(is_placeholder) {
+        return false;
+    }
+    let Some(end) = scan.assessment(access).end else { return true };
+    let changes = all.into_iter().flat_map(|spec| [(2, 1), (16, 1), (1, 2)].map(|ratio| (spec, ratio)));
+    changes.into_iter().any(|(spec, (times, over))| {
+        let mut setting = scan.stated.clone();
+        setting.specs[spec] = Some((kernel.interface.specs[spec].default.saturating_mul(times) / over).max(1));
+        let setting = setting.with_defaults(kernel);
+        scan.facts
+            .evaluate(end, &setting)
+            .zip(setting.extent(kernel, object))
+            .is_none_or(|(end, (_, size))| end <= size.into())
+    })
+}
+
 fn judge(scan: &mut Scan, seen: &Observation, judged: &mut Vec<AccessId>) {
     let mut safe_in_some_shape = Vec::new();
     for (&access, sample) in &seen.run.out_of_bounds {
@@ -151,7 +190,9 @@ fn judge(scan: &mut Scan, seen: &Observation, judged: &mut Vec<AccessId>) {
         if scan.target.robust && is_binding && sample.subscript.is_none() {
             level = Level::Note;
         }
-        if scan.joins_finding(Rule::OutOfBounds, level, access) {
+        if causes.contains(Causes::SPEC) && is_unreal_mix(scan, access)
+            || scan.joins_finding(Rule::OutOfBounds, level, access)
+        {
             continue;
         }
         if let Some(object) = sample.object.filter(|_| causes.contains(Causes::WORKGROUP_SIZE)) {

@@ -38,7 +38,8 @@ impl<'a> Lowerer<'a> {
             b"bfe" | b"bfi" | b"bmsk" | b"prmt" | b"lop3" | b"shf" => self.bitwise(activation, step),
             b"ex2" | b"lg2" | b"rcp" | b"rsqrt" | b"sin" | b"cos" | b"tanh" | b"copysign" | b"testp" | b"set"
             | b"slct" => None,
-            b"dp4a" | b"dp2a" | b"brev" | b"bfind" | b"sad" | b"szext" | b"fns" => None,
+            b"brev" | b"bfind" => self.bitwise(activation, step),
+            b"dp4a" | b"dp2a" | b"sad" | b"szext" | b"fns" => None,
             _ => return None,
         };
         match (result, destination) {
@@ -156,6 +157,19 @@ impl<'a> Lowerer<'a> {
             b"xor" => self.binary(activation, step, Xor),
             b"popc" => self.unary(activation, step, UnaryOp::CountOnes),
             b"clz" => self.unary(activation, step, UnaryOp::LeadingZeros),
+            b"brev" => self.unary(activation, step, UnaryOp::ReverseBits),
+            b"bfind" if !main.is_signed() => self.sources(activation, step, [main]).map(|[a]| {
+                let (zeros, top) = (
+                    self.builder.unary(UnaryOp::LeadingZeros, a, 32),
+                    self.builder.constant(u64::from(main.width) - 1, 32),
+                );
+                let (is_zero, none) = (self.builder.binary_with(Eq, a, 0), self.builder.constant(u64::MAX, 32));
+                if step.opcode.has("shiftamt") {
+                    self.builder.select(is_zero, none, zeros)
+                } else {
+                    self.builder.binary(Sub, top, zeros)
+                }
+            }),
             b"not" => self.sources(activation, step, [main]).map(|[a]| self.builder.not(a)),
             b"cnot" => self.sources(activation, step, [main]).map(|[a]| self.builder.binary_with(Eq, a, 0)),
             b"shl" => self.sources(activation, step, [main, U32]).map(|[a, by]| self.builder.binary(Shl, a, by)),

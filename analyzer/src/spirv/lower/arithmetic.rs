@@ -88,6 +88,7 @@ impl Lowerer<'_> {
             SpvOp::ConvertUToF => self.unary(inst, ids, UnaryOp::UnsignedToFloat),
             SpvOp::ConvertSToF => self.unary(inst, ids, UnaryOp::SignedToFloat),
             SpvOp::FNegate => self.unary(inst, ids, UnaryOp::FloatNegate),
+            SpvOp::BitReverse => self.unary(inst, ids, UnaryOp::ReverseBits),
             SpvOp::BitCount => self.unary(inst, ids, UnaryOp::CountOnes),
             SpvOp::SNegate => self.componentwise(inst, ids, |this, [a], _| this.builder.negate(a)),
             SpvOp::Not | SpvOp::LogicalNot => self.componentwise(inst, ids, |this, [a], _| this.builder.not(a)),
@@ -134,7 +135,7 @@ impl Lowerer<'_> {
             SpvOp::FRem | SpvOp::FMod | SpvOp::IsInf | SpvOp::IsFinite | SpvOp::IsNormal | SpvOp::SignBitSet => {
                 self.opaque_each(inst, ids)
             }
-            SpvOp::Ordered | SpvOp::Unordered | SpvOp::FUnordEqual | SpvOp::BitReverse | SpvOp::QuantizeToF16 => {
+            SpvOp::Ordered | SpvOp::Unordered | SpvOp::FUnordEqual | SpvOp::QuantizeToF16 => {
                 self.opaque_each(inst, ids)
             }
             _ => return None,

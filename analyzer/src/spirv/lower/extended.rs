@@ -77,6 +77,12 @@ impl Lowerer<'_> {
                 );
                 this.builder.binary(BinaryOp::Sub, top, zeros)
             }),
+            FindILsb => self.componentwise(inst, ids, |this, [a], width| {
+                let (zeros, none) =
+                    (this.builder.unary(UnaryOp::TrailingZeros, a, width), this.builder.constant(u64::MAX, width));
+                let is_zero = this.builder.binary_with(BinaryOp::Eq, a, 0);
+                this.builder.select(is_zero, none, zeros)
+            }),
             Cross | Normalize | FaceForward | Reflect | Refract | MatrixInverse => self.mixing(inst, ids),
             _ => return None,
         }

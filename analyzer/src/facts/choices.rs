@@ -1,0 +1,123 @@
+//! Values that depend on the path taken: selects and merges.
+
+use smallvec::SmallVec;
+
+use super::Facts;
+use super::atom::{Atom, AtomKind, Traits};
+use super::guards::{Edge, Guards, Item};
+use super::interval::Interval;
+use super::needs::{Need, Node};
+use super::polynomial::Expr;
+use super::values::{Symbol, rank_of};
+use crate::ir::{BinaryOp, BlockId, Op, Scope, Value};
+
+const MAX_ARMS: usize = 16;
+
+/// What a choice may be, each with the edge on which it is.
+pub(super) type Arms = SmallVec<[(Expr, Edge); 2]>;
+
+impl Facts<'_> {
+    pub(super) fn select(&mut self, value: Value, condition: Value, yes: Value, no: Value) -> Option<Symbol> {
+        if let Some(known) = self.setting.value(self.kernel, condition) {
+            return self.symbol(if known != 0 { yes } else { no });
+        }
+        if let Op::Binary(op @ (BinaryOp::ULt | BinaryOp::ULe | BinaryOp::SLt | BinaryOp::SLe), a, b) =
+            self.body.op(condition)
+            && ([a, b] == [yes, no] || [a, b] == [no, yes])
+        {
+            return self.extreme(a, b, op.is_signed(), a == yes);
+        }
+        self.choice(value, rank_of(value), &[(yes, Edge::When(condition, true)), (no, Edge::When(condition, false))])
+    }
+
+    /// The base of the object that a value points into, or zero.
+    pub(super) fn base_of(&mut self, value: Value) -> Option<Expr> {
+        self.kernel
+            .origin(value)
+            .map_or(Some(Expr::of(0)), |object| Some(self.symbol(self.body.objects[object].base)?.expr))
+    }
+
+    pub(super) fn choice(&mut self, value: Value, rank: u32, incoming: &[(Value, Edge)]) -> Option<Symbol> {
+        (incoming.len() <= MAX_ARMS).then_some(())?;
+        let (base, mut arms, mut needs) = (self.base_of(value)?, Arms::new(), Need::NOTHING);
+        // A compiler leaves an arm undefined where the value is not used.
+        for &(arm, edge) in incoming.iter().filter(|(arm, _)| self.body.op(*arm) != Op::Undefined) {
+            let symbol = self.symbol(arm)?;
+            let symbol = self.after_loops(symbol, edge).unwrap_or(symbol);
+            let need = self.ledger.need(Node::OnEdge(symbol.needs, edge));
+            needs = self.ledger.both(needs, need);
+            arms.push((self.algebra.sub(symbol.expr, base)?, edge));
+        }
+        if let Some(common) = self.common_arm(&arms) {
+            return Some(Symbol {
+                expr: self.algebra.add(base, common.expr)?,
+                needs: self.ledger.both(needs, common.needs),
+            });
+        }
+        let (algebra, first) = (&mut self.algebra, arms.first()?.0);
+        if arms.iter().all(|arm| arm.0 == first) {
+            return Some(Symbol { expr: algebra.add(base, first)?, needs });
+        }
+        let is_given = self.body.insts[value].scope == Scope::Launch;
+        let own = if is_given { Traits::INPUT } else { Traits::VARYING | Traits::INPUT };
+        let atom = Atom {
+            kind: AtomKind::Choice(value),
+            range: arms.iter().map(|arm| algebra.range(arm.0)).reduce(Interval::hull)?,
+            trailing_zeros: arms.iter().map(|arm| algebra.trailing_zeros(arm.0)).min()? as u8,
+            traits: arms.iter().fold(own, |traits, arm| traits | algebra.traits(arm.0)),
+            rank: match self.body.insts[value].scope {
+                Scope::Block => rank,
+                _ => arms.iter().map(|arm| algebra.rank(arm.0)).fold(if is_given { 0 } else { 2 }, u32::max),
+            },
+        };
+        let expr = algebra.atom(atom).and_then(|atom| algebra.add(base, atom))?;
+        self.arms.insert(value, arms);
+        Some(Symbol { expr, needs })
+    }
+
+    /// The value with the counter of a loop that has ended replaced by the count that its exit test pins down.
+    fn after_loops(&mut self, symbol: Symbol, edge: Edge) -> Option<Symbol> {
+        let counter = self.algebra.lead(symbol.expr)?;
+        let (AtomKind::Counter(header), Edge::Flow(from, to)) = (self.algebra[counter].kind, edge) else { return None };
+        (!self.kernel.cfg.loop_contains(header, to) && self.kernel.cfg.dominates(header, from)).then_some(())?;
+        let count = self.final_count(header)?;
+        self.combined(symbol, count, |algebra, expr, count| {
+            algebra.substitute(expr, counter, count).map(|expr| algebra.simplified(expr))
+        })
+    }
+
+    /// The operands of a phi, each with its edge.
+    pub(super) fn incoming(&self, phi: Value) -> (BlockId, SmallVec<[(Value, Edge); 4]>) {
+        let block = self.body.block_of(phi);
+        let edges = self.kernel.cfg.predecessors(block).iter().map(|&from| Edge::Flow(from, block));
+        (block, self.body.operands(phi).into_iter().zip(edges).collect())
+    }
+
+    /// Where the guards of one arm's edge make it equal to the other arm, the choice is that other arm. This is how a
+    /// loop that may have run zero times ends, and `x < d ? 0 : x / d`.
+    fn common_arm(&mut self, arms: &Arms) -> Option<Symbol> {
+        let [first, second] = arms[..] else { return None };
+        [(first, second), (second, first)].into_iter().find_map(|((own, edge), (other, _))| {
+            let algebra = &mut self.algebra;
+            let gap = algebra.sub(other, own).filter(|&gap| !algebra.traits(gap).contains(Traits::DATA))?;
+            let is_rounding =
+                |atom| matches!(algebra[atom].kind, AtomKind::Quotient { .. } | AtomKind::Remainder { .. });
+            (algebra.range(gap).low >= 0 && algebra.atoms_of(gap).any(is_rounding) && algebra.terms(gap).len() == 1)
+                .then_some(())?;
+            let (negated, guards) = (algebra.scale(gap, -1)?, self.with_edge(Guards::NONE, edge));
+            let needs = self.below_divisor(gap, guards).or_else(|| self.prove_in_full(negated, guards))?;
+            Some(Symbol { expr: other, needs })
+        })
+    }
+
+    /// Shows that a quotient is zero, by a guard that says just that its dividend is below its divisor.
+    fn below_divisor(&mut self, quotient: Expr, guards: Guards) -> Option<Need> {
+        let Some(AtomKind::Quotient { of, by, .. }) = self.algebra.kind(quotient) else { return None };
+        let margin = self.algebra.sub(by, of)?.plus(-1)?;
+        let guard = self.guards.items(guards).find_map(|item| match item {
+            Item::Guard(guard) if self.guards[guard].as_tested == margin => Some(guard),
+            _ => None,
+        })?;
+        Some(self.ledger.need(Node::Guard(guard)))
+    }
+}
