@@ -97,13 +97,6 @@ fn the_report_is_the_same_for_every_thread_count() {
 }
 
 #[test]
-fn a_module_past_the_size_limit_is_refused() {
-    let project = Project::with("huge.spv", case_file(REDUCE, "bug.opt.spv"));
-    File::options().write(true).open(project.path("huge.spv")).unwrap().set_len((256 << 20) + 4).unwrap();
-    project.run("huge.spv").expect(2, "larger than 256 MiB, which is the limit");
-}
-
-#[test]
 fn a_closed_pipe_ends_quietly() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

@@ -10,5 +10,6 @@ mod hostile;
 mod inputs;
 mod launch;
 mod libraries;
+mod limits;
 mod mutations;
 mod project;
