@@ -4,12 +4,9 @@ use super::Facts;
 use super::atom::{AtomKind, Traits};
 use super::guards::{Guards, Item};
 use super::needs::{Basis, Condition, Need, Node};
-use super::polynomial::{Expr, Monomial, Term, Terms};
+use super::polynomial::{Expr, Term};
 use super::values::Symbol;
-use crate::ir::{Access, AccessId, BinaryOp, ObjectId, ObjectKind, Op, Value};
-
-/// What the launch file's buffers are aligned to, and its local arguments unless they are packed.
-const ALLOCATION_ALIGNMENT: u32 = 256;
+use crate::ir::{Access, AccessId, BinaryOp, Builtin, ObjectId, Op, Value};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Assessment {
@@ -103,8 +100,7 @@ impl Facts<'_> {
             }
             _ => Check::Unknown(cause),
         });
-        let alignment =
-            self.check_alignment(access, object, offset.expr).unwrap_or(Check::Unknown(Undecided::Alignment));
+        let alignment = self.check_alignment(access, object, offset).unwrap_or(Check::Unknown(Undecided::Alignment));
         Assessment { bounds, alignment, subscripts: self.check_subscripts(access), offset: Some(offset.expr), end }
     }
 
@@ -163,6 +159,7 @@ impl Facts<'_> {
                 let bound = facts
                     .upper_bound(end.expr, guards)
                     .filter(|bound| !facts.is_astronomic(bound.formula) || size.expr.as_constant().is_some())?;
+                (!facts.has_grid_slack(end.expr, bound.formula)).then_some(())?;
                 (*end_formula, cause) = (Some(bound.formula), Undecided::Exceeds);
                 let margin = facts.algebra.sub(size.expr, bound.formula)?;
                 let inside = facts.require_formula(margin, guards)?;
@@ -184,6 +181,27 @@ impl Facts<'_> {
             (_, needs, basis) if basis.contains(Basis::CLAUSES) => Ok(Check::Conditional(needs)),
             _ => Ok(Check::Proved),
         }
+    }
+
+    /// Whether a loop that strides by the grid has a bound of a length and some grids more. Compilers unroll such loops
+    /// by a trip count that is not followed here, and the bound would ask for memory that is never touched.
+    fn has_grid_slack(&self, end: Expr, bound: Expr) -> bool {
+        let algebra = &self.algebra;
+        let has_grid = |term: &Term| {
+            term.monomial.atoms().any(|atom| matches!(algebra[atom].kind, AtomKind::Builtin(Builtin::GroupCount(_))))
+        };
+        let is_length = |term: &Term| !has_grid(term) && algebra.term_traits(*term).contains(Traits::INPUT);
+        let strides = |term: &Term| {
+            has_grid(term)
+                && algebra.term_traits(*term).contains(Traits::COUNTER)
+                && !algebra.term_traits(*term).contains(Traits::INPUT)
+        };
+        algebra.terms(end).iter().any(strides)
+            && algebra
+                .terms(bound)
+                .iter()
+                .any(|term| has_grid(term) && !algebra.term_traits(*term).contains(Traits::INPUT))
+            && algebra.terms(bound).iter().any(is_length)
     }
 
     fn check_subscripts(&mut self, access: &Access) -> Check {
@@ -213,78 +231,6 @@ impl Facts<'_> {
             Some(_) => Check::Proved,
             None => Check::Unknown(Undecided::NoUpperBound),
         }
-    }
-
-    /// What an object's base is known to be modulo a power of two: that power, and the remainder.
-    pub fn base_alignment(&self, object: ObjectId) -> Option<(u32, u64)> {
-        let declared = &self.body.objects[object];
-        match self.setting.allocation_of(self.kernel, object) {
-            Some((allocation, offset)) if declared.kind != ObjectKind::DynamicShared => {
-                Some((ALLOCATION_ALIGNMENT, allocation.address.wrapping_add(offset)))
-            }
-            _ => declared.alignment.map(|alignment| (alignment, 0)),
-        }
-    }
-
-    /// The part of `expr` that is not certainly a multiple of `alignment`.
-    pub fn residue(&mut self, expr: Expr, alignment: u32) -> Option<Expr> {
-        let open =
-            self.algebra.filter(expr, |algebra, term| algebra.term_trailing_zeros(term) < alignment.trailing_zeros());
-        open.plus(expr.constant.rem_euclid(alignment.into()))
-    }
-
-    /// Wrapping does not change the low bits, so alignment needs nothing of it.
-    fn check_alignment(&mut self, access: &Access, object: ObjectId, offset: Expr) -> Option<Check> {
-        let (alignment, declared) = (access.alignment, &self.body.objects[object]);
-        if alignment == 1 {
-            return Some(Check::Proved);
-        }
-        let address = match self.base_alignment(object) {
-            Some((known, start)) if known >= alignment => offset.plus((start % u64::from(alignment)) as i64)?,
-            None if !self.kernel.is_behind_loaded_pointer(object) => {
-                self.symbol(declared.base).and_then(|base| self.algebra.add(base.expr, offset))?
-            }
-            _ => return None,
-        };
-        let mut residue = self.residue(address, alignment)?;
-        if !self.algebra.is_formula(residue) {
-            residue = self
-                .algebra
-                .without_remainders(residue)
-                .and_then(|whole| self.residue(whole, alignment))
-                .filter(|&whole| self.algebra.terms(whole).len() < self.algebra.terms(residue).len())
-                .unwrap_or(residue);
-        }
-        if let Some(constant) = residue.as_constant() {
-            return (constant == 0).then_some(Check::Proved);
-        }
-        // Each factor that the host decides must be aligned on its own, whatever varying value it is multiplied by.
-        let mut factors: Vec<(Monomial, Terms)> = Vec::new();
-        for term in self.algebra.all_terms(residue) {
-            let part = |is_varying| {
-                Monomial::from_atoms(
-                    term.monomial
-                        .atoms()
-                        .filter(|&atom| self.algebra[atom].traits.contains(Traits::VARYING) == is_varying),
-                )
-            };
-            let (varying, fixed) = (part(true)?, part(false)?);
-            let known_zeros: u32 = varying.atoms().map(|atom| u32::from(self.algebra[atom].trailing_zeros)).sum();
-            let term = Term { monomial: fixed, coefficient: term.coefficient.checked_mul(1 << known_zeros.min(31))? };
-            match factors.iter_mut().find(|(other, _)| *other == varying) {
-                Some((_, terms)) => terms.push(term),
-                None => factors.push((varying, Terms::from_slice(&[term]))),
-            }
-        }
-        let mut needs = Need::NOTHING;
-        for (_, terms) in factors {
-            let formula = self.algebra.collect(terms, 0).filter(|formula| {
-                formula.as_constant().is_none() && !self.algebra.traits(*formula).contains(Traits::ADDRESS)
-            })?;
-            let clause = self.ledger.need(Node::Clause(Condition::MultipleOf(formula, alignment)));
-            needs = self.ledger.both(needs, clause);
-        }
-        Some(Check::Conditional(needs))
     }
 
     /// The clauses under which a check of an access holds.

@@ -15,6 +15,8 @@ use crate::ir::{BlockId, Builtin, Op, Value};
 const QUERY_STEPS: u32 = 160;
 /// How many guards are tried for one atom.
 const MAX_GUARDS: usize = 4;
+/// The size of an ordinary workgroup.
+const ORDINARY: u64 = 64;
 /// A constant this large comes from the width of a type, and not from the program.
 const ASTRONOMIC: i128 = 1 << 29;
 
@@ -61,7 +63,23 @@ impl Facts<'_> {
 
     /// What it takes for `expr` not to be negative: a proof, or one that rests on a clause.
     pub(super) fn require(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
-        self.nonnegative(expr, guards, Self::require_formula)
+        self.nonnegative(expr, guards, |facts, margin, guards| match facts.is_ordinarily_negative(margin) {
+            true => facts.prove(margin, guards),
+            false => facts.require_formula(margin, guards),
+        })
+    }
+
+    /// Whether a side condition on the arguments rules out ordinary launches, so that it would be no use as a clause.
+    fn is_ordinarily_negative(&self, margin: Expr) -> bool {
+        if self.algebra.range(margin).low >= 0 || margin.constant >= ASTRONOMIC as i64 {
+            return false;
+        }
+        let [defaults, ordinary] = self.ordinary.get_or_init(|| {
+            let defaults = self.setting.with_workgroup(self.kernel, [ORDINARY as u32, 1, 1]);
+            let ordinary = defaults.with_arguments(self.kernel, 4 * ORDINARY);
+            [defaults, ordinary]
+        });
+        self.evaluate(margin, ordinary).is_some_and(|value| value < 0) && self.evaluate(margin, defaults).is_none()
     }
 
     /// A proof that `expr` is not negative, without a clause of its own.
@@ -104,22 +122,26 @@ impl Facts<'_> {
         if self.algebra.range(expr).low >= 0 {
             return Some(Need::NOTHING);
         }
-        // A plain unknown that no guard mentions can be anything.
-        let is_free = |atom: AtomId| {
-            matches!(
-                self.algebra[atom].kind,
-                AtomKind::Given(_)
-                    | AtomKind::Size(_)
-                    | AtomKind::Builtin(Builtin::GroupCount(_) | Builtin::LocalSize(_))
-            ) && !self.guards.about(guards, atom).any(|guard| {
-                self.algebra.mentions(self.guards[guard].expr, atom) && self.algebra.is_formula(self.guards[guard].expr)
-            })
-        };
-        if self.algebra.atoms_of(expr).all(is_free) {
+        if self.is_plainly_open(expr, guards) {
             return None;
         }
         let negated = self.algebra.scale(expr, -1)?;
         self.upper(negated, guards, NUMBER).filter(|bound| bound.formula.constant <= 0).map(|bound| bound.needs)
+    }
+
+    /// Whether a formula can be negative as far as anyone knows: no guard speaks of it, and its terms cannot cancel.
+    fn is_plainly_open(&self, formula: Expr, guards: Guards) -> bool {
+        let algebra = &self.algebra;
+        let is_guarded = |atom: AtomId| {
+            let about = self.guards.about(guards, atom).map(|guard| self.guards[guard].expr);
+            about.into_iter().any(|guard| algebra.is_formula(guard) && algebra.mentions(guard, atom))
+        };
+        let is_size =
+            |atom: AtomId| matches!(algebra[atom].kind, AtomKind::Size(object) if !self.read_sizes.contains(&object));
+        let is_plain = |atom: AtomId| matches!(algebra[atom].kind, AtomKind::Given(_) | AtomKind::Builtin(_));
+        let only_falls = algebra.terms(formula).iter().all(|term| term.coefficient < 0) && formula.constant > 1 << 16;
+        algebra.atoms_of(formula).any(is_size)
+            || (only_falls || algebra.atoms_of(formula).all(is_plain)) && !algebra.atoms_of(formula).any(is_guarded)
     }
 
     fn upper(&mut self, expr: Expr, guards: Guards, aim: Aim) -> Option<Bound> {

@@ -109,7 +109,9 @@ impl Facts<'_> {
         }
         if is_remainder {
             let remainder = self.remainder(x, y.expr)?;
-            return Some(Symbol { needs: self.ledger.both(remainder.needs, y.needs), ..remainder });
+            // A signed remainder is below zero if its dividend is.
+            let needs = if is_signed { x.needs } else { remainder.needs };
+            return Some(Symbol { needs: self.ledger.both(needs, y.needs), ..remainder });
         }
         self.combined(x, y, |algebra, x, y| algebra.quotient_within(x, y, width - u8::from(is_signed)))
     }
@@ -120,6 +122,7 @@ impl Facts<'_> {
             return Some(Symbol { expr: self.algebra.remainder(of.expr, by, Need::NOTHING)?, ..of });
         }
         let expr = self.algebra.remainder(of.expr, by, of.needs)?;
-        Some(if expr.as_constant().is_some() { Symbol { expr, ..of } } else { expr.into() })
+        let says_more = by.as_constant().is_some_and(|by| self.algebra.range(expr) != Interval::new(0, by - 1));
+        Some(if says_more { Symbol { expr, ..of } } else { expr.into() })
     }
 }

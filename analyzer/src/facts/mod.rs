@@ -4,6 +4,7 @@
 //! [guards](Guard). To bound an offset, its atoms are eliminated one by one, the latest first, until a formula is
 //! left that the host can compute.
 
+mod alignment;
 mod assess;
 mod atom;
 mod bits;
@@ -29,7 +30,7 @@ pub use interval::Interval;
 pub use needs::{Condition, Need};
 pub use polynomial::{Algebra, Expr, Term};
 
-use crate::ir::{Body, Value};
+use crate::ir::{Body, ObjectId, Value};
 use crate::kernel::Kernel;
 use crate::launch::Setting;
 
@@ -49,6 +50,10 @@ pub struct Facts<'a> {
     arms: FxHashMap<Value, choices::Arms>,
     /// The start of each carried value that only shrinks.
     shrinking: FxHashMap<Value, values::Symbol>,
+    /// The objects whose size the kernel itself asks for.
+    read_sizes: Vec<ObjectId>,
+    /// The setting with default constants, and that with ordinary arguments too.
+    ordinary: std::cell::OnceCell<[Setting; 2]>,
     ledger: needs::Ledger,
     guards: guards::Tree,
     bounds: FxHashMap<(Expr, Guards, bounds::Aim), Option<bounds::Bound>>,
@@ -69,6 +74,8 @@ impl<'a> Facts<'a> {
             depth: 0,
             arms: FxHashMap::default(),
             shrinking: FxHashMap::default(),
+            read_sizes: Vec::new(),
+            ordinary: Default::default(),
             ledger: needs::Ledger::default(),
             guards: guards::Tree::new(body.blocks.len()),
             bounds: FxHashMap::default(),

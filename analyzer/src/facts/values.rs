@@ -74,7 +74,10 @@ impl Facts<'_> {
         }
         match op {
             Op::Builtin(builtin) => self.builtin(builtin).map(Symbol::from),
-            Op::SizeOf(object) => self.size_atom(object).map(Symbol::from),
+            Op::SizeOf(object) => {
+                self.read_sizes.push(object);
+                self.size_atom(object).map(Symbol::from)
+            }
             Op::Unary(UnaryOp::AsPointer, a) => self.symbol(a),
             Op::Unary(UnaryOp::Truncate, a) => self.symbol(a).and_then(|symbol| self.reduced(symbol, width)),
             Op::Unary(op @ (UnaryOp::ZeroExtend | UnaryOp::SignExtend), a) => {
@@ -247,7 +250,8 @@ impl Facts<'_> {
         self.algebra.range(expr).low >= 0
             || self.algebra.is_formula(expr)
                 && expr.constant == -1
-                && self.algebra.range(expr.without_constant()).low >= 0
+                && self.algebra.range(expr).low == -1
+                && expr.as_constant().is_none()
     }
 
     pub(super) fn assumed_within(&mut self, mut symbol: Symbol, limits: Interval) -> Option<Symbol> {

@@ -92,6 +92,14 @@ fn usages(body: &Body) -> Vec<Usage> {
                     derived_from[value.index()] = derived_from[value.index()].or(derived_from[base.index()]);
                 });
             }
+            // `std::min` and its kin choose between references.
+            Op::Select(_, yes, no) => {
+                let [yes, no] = [yes, no].map(|arm| derived_from[arm.index()]);
+                derived_from[value.index()] = yes.or(no);
+                if let Some(other) = no.filter(|&other| yes.is_some_and(|first| first != other)) {
+                    usages[other.index()].escapes = true;
+                }
+            }
             Op::Access(access) => {
                 let access = &body.accesses[access];
                 if let Some(object) = derived_from[access.address.index()] {

@@ -1,0 +1,132 @@
+//! Whether an access is aligned.
+
+use super::Facts;
+use super::assess::Check;
+use super::atom::Traits;
+use super::needs::{Basis, Condition, Need, Node};
+use super::polynomial::{Expr, Monomial, Term, Terms};
+use super::values::Symbol;
+use crate::ir::{Access, BinaryOp, ObjectId, ObjectKind, Op, UnaryOp, Value};
+
+/// What the launch file's buffers are aligned to, and its local arguments unless they are packed.
+const ALLOCATION_ALIGNMENT: u32 = 256;
+
+impl Facts<'_> {
+    /// What an object's base is known to be modulo a power of two: that power, and the remainder.
+    pub fn base_alignment(&self, object: ObjectId) -> Option<(u32, u64)> {
+        let declared = &self.body.objects[object];
+        match self.setting.allocation_of(self.kernel, object) {
+            Some((allocation, offset)) if declared.kind != ObjectKind::DynamicShared => {
+                Some((ALLOCATION_ALIGNMENT, allocation.address.wrapping_add(offset)))
+            }
+            _ => declared.alignment.map(|alignment| (alignment, 0)),
+        }
+    }
+
+    /// The part of `expr` that is not certainly a multiple of `alignment`.
+    pub fn residue(&mut self, expr: Expr, alignment: u32) -> Option<Expr> {
+        let open =
+            self.algebra.filter(expr, |algebra, term| algebra.term_trailing_zeros(term) < alignment.trailing_zeros());
+        open.plus(expr.constant.rem_euclid(alignment.into()))
+    }
+
+    pub(super) fn check_alignment(&mut self, access: &Access, object: ObjectId, offset: Symbol) -> Option<Check> {
+        let base = self.body.objects[object].base;
+        let is_evident = access.alignment == 1
+            || self.evident_zeros(access.address, Some(base), 6) >= access.alignment.trailing_zeros();
+        let offset = if is_evident { Symbol::default() } else { offset };
+        let check = self.check_residue(access, object, offset.expr)?;
+        if offset.needs == Need::NOTHING {
+            return Some(check);
+        }
+        let guards = self.guards_of(access.block);
+        let (_, needs, basis) = self.established(guards, |_| Some(((), offset.needs)))?;
+        Some(match check {
+            Check::Conditional(clauses) => Check::Conditional(self.ledger.both(clauses, needs)),
+            _ if basis.contains(Basis::CLAUSES) => Check::Conditional(needs),
+            _ => check,
+        })
+    }
+
+    fn check_residue(&mut self, access: &Access, object: ObjectId, offset: Expr) -> Option<Check> {
+        let (alignment, declared) = (access.alignment, &self.body.objects[object]);
+        if alignment == 1 {
+            return Some(Check::Proved);
+        }
+        let address = match self.base_alignment(object) {
+            Some((known, start)) if known >= alignment => offset.plus((start % u64::from(alignment)) as i64)?,
+            None if !self.kernel.is_behind_loaded_pointer(object) => {
+                self.symbol(declared.base).and_then(|base| self.algebra.add(base.expr, offset))?
+            }
+            _ => return None,
+        };
+        let mut residue = self.residue(address, alignment)?;
+        if !self.algebra.is_formula(residue) {
+            residue = self
+                .algebra
+                .without_remainders(residue)
+                .and_then(|whole| self.residue(whole, alignment))
+                .filter(|&whole| self.algebra.terms(whole).len() < self.algebra.terms(residue).len())
+                .unwrap_or(residue);
+        }
+        if let Some(constant) = residue.as_constant() {
+            return (constant == 0).then_some(Check::Proved);
+        }
+        // Each factor that the host decides must be aligned on its own, whatever varying value it is multiplied by.
+        let mut factors: Vec<(Monomial, Terms)> = Vec::new();
+        for term in self.algebra.all_terms(residue) {
+            let part = |is_varying| {
+                Monomial::from_atoms(
+                    term.monomial
+                        .atoms()
+                        .filter(|&atom| self.algebra[atom].traits.contains(Traits::VARYING) == is_varying),
+                )
+            };
+            let (varying, fixed) = (part(true)?, part(false)?);
+            let known_zeros: u32 = varying.atoms().map(|atom| u32::from(self.algebra[atom].trailing_zeros)).sum();
+            let term = Term { monomial: fixed, coefficient: term.coefficient.checked_mul(1 << known_zeros.min(31))? };
+            match factors.iter_mut().find(|(other, _)| *other == varying) {
+                Some((_, terms)) => terms.push(term),
+                None => factors.push((varying, Terms::from_slice(&[term]))),
+            }
+        }
+        let mut needs = Need::NOTHING;
+        for (_, terms) in factors {
+            let formula = self.algebra.collect(terms, 0).filter(|formula| {
+                formula.as_constant().is_none() && !self.algebra.traits(*formula).contains(Traits::ADDRESS)
+            })?;
+            let clause = self.ledger.need(Node::Clause(Condition::MultipleOf(formula, alignment)));
+            needs = self.ledger.both(needs, clause);
+        }
+        Some(Check::Conditional(needs))
+    }
+
+    /// How many low bits of `value - base` the last few instructions alone show to be zero, whatever wrapped before.
+    fn evident_zeros(&self, value: Value, base: Option<Value>, depth: u32) -> u32 {
+        use BinaryOp::*;
+        let of = |operand, base| depth.checked_sub(1).map_or(0, |depth| self.evident_zeros(operand, base, depth));
+        let holds_base =
+            |operand| base.is_some() && self.kernel.origin(operand) == base.and_then(|base| self.kernel.origin(base));
+        match self.body.op(value) {
+            _ if Some(value) == base => 64,
+            Op::Unary(UnaryOp::AsPointer | UnaryOp::ZeroExtend | UnaryOp::SignExtend | UnaryOp::Truncate, a) => {
+                of(a, base)
+            }
+            Op::Binary(Add, a, b) if holds_base(b) && !holds_base(a) => of(a, None).min(of(b, base)),
+            Op::Binary(Add | Sub, a, b) => of(b, None).min(of(a, base)),
+            _ if base.is_some() => 0,
+            Op::Const(bits) => bits.trailing_zeros(),
+            Op::Binary(Mul, _, b)
+                if let Some(factor @ 16..) = self.body.constant(b)
+                    && factor.is_multiple_of(16) =>
+            {
+                factor.trailing_zeros()
+            }
+            Op::Binary(Mul, a, b) => of(a, None) + of(b, None),
+            Op::Binary(Shl, a, b) => of(a, None) + self.body.constant(b).map_or(0, |by| by.min(64) as u32),
+            Op::Binary(And, a, b) => of(a, None).max(of(b, None)),
+            Op::Binary(Or | Xor, a, b) => of(a, None).min(of(b, None)),
+            _ => 0,
+        }
+    }
+}
