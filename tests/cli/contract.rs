@@ -31,3 +31,19 @@ fn every_template_is_a_launch_file_that_states_nothing_wrong() {
         project.run(&format!("{name} --launch launch.toml")).expect(0, "0 errors, 0 warnings");
     }
 }
+
+#[test]
+fn the_contracts_of_common_shapes_match_their_snapshots() {
+    let shapes = [
+        ("elementwise", ["glsl-momentum-length-unused", "opencl-nbody-no-guard", "cuda-guard-store-only"]),
+        ("reduction", ["glsl-reduce-first-stride", "opencl-barrier-inside-if", "cuda-warp-sums-unwritten"]),
+        ("tiled_matmul", ["glsl-matmul-padded-stride", "opencl-matmul-one-barrier", "cuda-matmul-one-barrier"]),
+    ];
+    for (shape, cases) in shapes {
+        let contract = |case: &str| {
+            let extension = if case.starts_with("cuda") { "ptx" } else { "spv" };
+            Run::in_folder(&case_folder(""), &format!("contract {case}/fixed.lines.{extension}")).stdout
+        };
+        insta::assert_snapshot!(shape, cases.map(contract).join("\n"));
+    }
+}
