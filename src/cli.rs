@@ -1,12 +1,13 @@
 //! The commands and their options.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
 use kscan_rules::Rule;
 
+pub const WORKER_COMMAND: &str = "driver-worker";
 const EXIT_CODES: &str = "Exit codes: 0 no error; 1 an error, or something denied; 2 kscan could not do what was asked";
 
 /// Finds memory and launch bugs in compiled GPU kernels (SPIR-V and PTX), without running them.
@@ -27,6 +28,13 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Scan, then replay each finding on a device
+    Confirm(ConfirmArgs),
+    /// List the devices that `confirm` can use
+    Devices(DevicesArgs),
+    /// The process in which `confirm` talks to a driver
+    #[command(name = WORKER_COMMAND, hide = true)]
+    Worker,
     /// Show what each kernel needs from its launch
     Contract(ContractArgs),
     /// Write out the modules in a library or an executable
@@ -103,6 +111,44 @@ pub struct ScanArgs {
     /// Show each access that could not be decided, and the cause
     #[arg(long)]
     pub unknown: bool,
+}
+
+#[derive(Args)]
+pub struct ConfirmArgs {
+    #[command(flatten)]
+    pub scan: ScanArgs,
+
+    /// Run every kernel and watch every access, the proved ones too
+    #[arg(long)]
+    pub all: bool,
+
+    #[command(flatten)]
+    pub driver: DriverArgs,
+}
+
+#[derive(Args)]
+pub struct DevicesArgs {
+    /// Print the first device as a [target] table
+    #[arg(long)]
+    pub target: bool,
+
+    #[command(flatten)]
+    pub driver: DriverArgs,
+}
+
+#[derive(Args)]
+pub struct DriverArgs {
+    /// Only a device whose name, or whose API's, contains TEXT [default: a GPU before a CPU driver]
+    #[arg(long, value_name = "TEXT")]
+    pub device: Option<String>,
+
+    /// How long a driver may take to compile and run one kernel
+    #[arg(long, value_name = "SECONDS", default_value = "60")]
+    pub time_limit: NonZeroU32,
+
+    /// Show what drivers and kernels print, and how long each kernel ran
+    #[arg(long)]
+    pub driver_output: bool,
 }
 
 #[derive(Args)]

@@ -52,6 +52,9 @@ fn main() -> ExitCode {
 fn run(cli: &Cli, terminal: &Terminal) -> Result<Outcome, Notice> {
     match &cli.command {
         None => commands::scan::run(&cli.scan, terminal),
+        Some(Command::Confirm(args)) => commands::confirm::run(args, terminal),
+        Some(Command::Devices(args)) => commands::devices::run(args, terminal),
+        Some(Command::Worker) => commands::confirm::serve(),
         Some(Command::Contract(args)) => commands::contract::run(args, terminal),
         Some(Command::Extract(args)) => commands::extract::run(args, terminal),
         Some(Command::Explain(args)) => commands::explain::run(args, terminal),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kscan_analyzer::Format;
 use kscan_analyzer::container::Name;
 use kscan_rules::{AccessCounts, Finding, Label, Level, Place, Rule, UnknownAccess};
+use kscan_runner::{Confirmation, Totals};
 
 use crate::Outcome;
 use crate::input::kernels::{Kernel, KernelId};
@@ -35,6 +36,8 @@ pub struct Summary {
     pub unreadable_modules: usize,
     /// Findings left out by the baseline, an ignore or a comment.
     pub suppressed: usize,
+    /// Only for `kscan confirm`.
+    pub device: Option<Totals>,
 }
 
 /// One bug, and every kernel that has it. What is shown comes from the first of them.
@@ -49,6 +52,7 @@ pub struct LocatedFinding {
     locations: Vec<Option<Location>>,
     /// How to get line information, if the finding has none.
     pub line_info_hint: Option<&'static str>,
+    pub confirmation: Option<Confirmation>,
 }
 
 pub struct LocatedUnknown {
@@ -135,10 +139,20 @@ impl MergedFinding {
 }
 
 impl LocatedFinding {
-    pub fn new(sources: &Sources, kernel: &Kernel, finding: Finding) -> LocatedFinding {
+    pub fn new(
+        sources: &Sources,
+        kernel: &Kernel,
+        finding: Finding,
+        confirmation: Option<Confirmation>,
+    ) -> LocatedFinding {
         let locations = finding.labels.iter().map(|label| Location::of(sources, kernel, &label.place)).collect();
         let lacks_lines = finding.labels.first().is_some_and(|label| label.place.source.is_none());
-        LocatedFinding { finding, locations, line_info_hint: lacks_lines.then(|| kernel.module.line_info_hint()) }
+        LocatedFinding {
+            finding,
+            locations,
+            confirmation,
+            line_info_hint: lacks_lines.then(|| kernel.module.line_info_hint()),
+        }
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&Label, Option<&Location>)> {

@@ -29,7 +29,7 @@ mod scan;
 mod search;
 mod shapes;
 mod template;
-mod wording;
+pub mod wording;
 
 pub use contract::{Clause, Contract, contract};
 pub use finding::{Finding, Label, Replay, Subject, Witness};

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use kscan_analyzer::launch::LaunchError;
-use kscan_rules::{AccessCounts, Level, Options};
+use kscan_rules::{AccessCounts, Finding, Level, Options};
+use kscan_runner::Confirmation;
 
 use crate::Outcome;
 use crate::cli::ScanArgs;
@@ -31,16 +32,23 @@ struct ScannedKernel {
     allowances: Vec<Allowance>,
 }
 
+/// Gives the findings of a kernel what a device says of them, and may add some.
+pub type Confirm<'a> = &'a (dyn Fn(&Kernel, Vec<Finding>) -> Vec<(Finding, Option<Confirmation>)> + Sync);
+
 pub fn run(args: &ScanArgs, terminal: &Terminal) -> Result<Outcome, Notice> {
     let report = Config::load(&args.kernels)
-        .and_then(|config| scan(args, &config, &Selection::new(&args.kernels, &config)?))
+        .and_then(|config| scan(args, &config, &Selection::new(&args.kernels, &config)?, &unconfirmed))
         .unwrap_or_else(Report::failed);
     output::print_report(terminal, args.format, &report)?;
     Ok(report.outcome())
 }
 
+pub fn unconfirmed(_: &Kernel, findings: Vec<Finding>) -> Vec<(Finding, Option<Confirmation>)> {
+    findings.into_iter().map(|finding| (finding, None)).collect()
+}
+
 /// An error means that the scan could not start. Whatever goes wrong later is in the report.
-pub fn scan(args: &ScanArgs, config: &Config, selection: &Selection) -> Result<Report, Notice> {
+pub fn scan(args: &ScanArgs, config: &Config, selection: &Selection, confirm: Confirm) -> Result<Report, Notice> {
     let levels = Levels::new(args, config)?;
     let configured_roots = config.source_roots.iter().map(|root| config.resolve(root));
     let sources = Sources::new(args.source_root.iter().cloned().chain(configured_roots))?;
@@ -49,7 +57,7 @@ pub fn scan(args: &ScanArgs, config: &Config, selection: &Selection) -> Result<R
     let mut baseline = baseline_path.map(|path| Baseline::read(&path)).transpose()?.unwrap_or_default();
     let (mut ignores, mut comments) = (Ignores::new(config), Comments::default());
 
-    let walk = selection.walk(|kernel| scan_kernel(args, &sources, kernel));
+    let walk = selection.walk(|kernel| scan_kernel(args, &sources, confirm, kernel));
 
     let mut report = Report::default();
     report.notices = walk.notices;
@@ -96,7 +104,12 @@ pub fn scan(args: &ScanArgs, config: &Config, selection: &Selection) -> Result<R
     Ok(report)
 }
 
-fn scan_kernel(args: &ScanArgs, sources: &Sources, kernel: &Kernel) -> Result<ScannedKernel, LaunchError> {
+fn scan_kernel(
+    args: &ScanArgs,
+    sources: &Sources,
+    confirm: Confirm,
+    kernel: &Kernel,
+) -> Result<ScannedKernel, LaunchError> {
     let options = Options { list_unknown: args.unknown, ..kernel.options() };
     let report = kscan_rules::scan_kernel(kernel.module, kernel.entry, &options)?;
     let locate = |access: kscan_rules::UnknownAccess| LocatedUnknown {
@@ -107,7 +120,10 @@ fn scan_kernel(args: &ScanArgs, sources: &Sources, kernel: &Kernel) -> Result<Sc
     let source_names = if kernel.entry == 0 { kernel.module.source_files() } else { Vec::new() };
     let source_files: Vec<_> = source_names.iter().filter_map(|name| sources.find(kernel, name)).collect();
     Ok(ScannedKernel {
-        findings: report.findings.into_iter().map(|finding| LocatedFinding::new(sources, kernel, finding)).collect(),
+        findings: confirm(kernel, report.findings)
+            .into_iter()
+            .map(|(finding, confirmation)| LocatedFinding::new(sources, kernel, finding, confirmation))
+            .collect(),
         unknown: report.unknown.into_iter().map(locate).collect(),
         accesses: report.accesses,
         incomplete: report.incomplete,

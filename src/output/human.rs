@@ -69,6 +69,7 @@ fn notes(merged: &MergedFinding) -> Vec<String> {
         notes.push(format!("and in {}: {}", count(others.len(), "more kernel"), first_few(names)));
     }
     notes.extend(finding.notes.iter().cloned());
+    notes.extend(merged.first.confirmation.iter().flat_map(|confirmation| confirmation.notes()));
     notes.extend(finding.help.iter().map(|help| format!("help: {help}")));
     notes.extend(merged.first.line_info_hint.map(|flag| format!("for source lines, compile with {flag}")));
     notes

@@ -30,7 +30,7 @@ pub fn report(report: &Report) -> String {
             "unreadable_modules": summary.unreadable_modules,
             "suppressed": summary.suppressed,
             "accesses": summary.accesses,
-            "device": null,
+            "device": summary.device,
         },
     }))
 }
@@ -87,7 +87,7 @@ fn finding(merged: &MergedFinding) -> Value {
         "help": finding.help,
         "witness": finding.witness,
         "fingerprint": format!("{:016x}", baseline::Entry::new(merged.kernel(), finding).fingerprint()),
-        "confirmation": null,
+        "confirmation": merged.first.confirmation,
     });
     with_kernel(merged.kernel(), object)
 }

@@ -12,7 +12,10 @@ pub fn report(report: &Report) -> String {
             others => format!(", and {}", count(others, "other")),
         };
         let (place, level) = (place(kernel, merged.first.location()), level_name(finding.level));
-        format!("{place}: {level}[{}]: {} ({kernel}{others})", finding.rule, finding.message)
+        let status =
+            merged.first.confirmation.as_ref().map(|confirmation| format!(" [{}]", confirmation.status.words()));
+        let status = status.unwrap_or_default();
+        format!("{place}: {level}[{}]: {} ({kernel}{others}){status}", finding.rule, finding.message)
     });
     let unknown = report.unknown.iter().map(|(kernel, unknown)| {
         let (place, access) = (place(kernel, unknown.location.as_ref()), &unknown.access);

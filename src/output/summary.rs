@@ -1,6 +1,7 @@
 //! The closing lines of the text formats: what was scanned, and what could not be decided.
 
 use kscan_rules::Level;
+use kscan_runner::{Status, Totals};
 
 use super::text::{count, inert};
 use crate::report::Report;
@@ -45,5 +46,21 @@ pub fn report(report: &Report) -> String {
         spaces.iter().map(|space| space.flagged).sum::<usize>(),
         spaces.iter().map(|space| space.unknown).sum::<usize>(),
     ));
+    lines.extend(summary.device.map(|totals| device(report, totals)));
     lines.iter().map(|line| inert(line) + "\n").collect()
+}
+
+fn device(report: &Report, totals: Totals) -> String {
+    let statuses = || report.findings.iter().filter_map(|merged| Some(merged.first.confirmation.as_ref()?.status));
+    let findings = [Status::Confirmed, Status::NotReproduced, Status::NotRun]
+        .map(|status| format!("{} {}", statuses().filter(|&own| own == status).count(), status.words()));
+    let (kernels, sites) = (count(totals.kernels_run, "kernel"), count(totals.sites_watched, "site"));
+    let mut line = format!("on a device: {}; {kernels} ran with {sites} watched", findings.join(", "));
+    if totals.sites_not_watched > 0 {
+        line += &format!(" and {} not", totals.sites_not_watched);
+    }
+    if totals.not_run > 0 {
+        line += &format!("; {} did not run", count(totals.not_run, "kernel"));
+    }
+    line
 }

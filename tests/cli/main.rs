@@ -3,6 +3,9 @@
 mod baseline;
 mod cases;
 mod config;
+mod confirm;
+mod confirm_devices;
+mod confirm_patching;
 mod contract;
 mod docs;
 mod formats;

@@ -45,7 +45,7 @@ pub struct Function<'a> {
     pub body: Option<Range<usize>>,
     required_size: Option<[u32; 3]>,
     max_size: Option<[u32; 3]>,
-    is_kernel: bool,
+    pub is_kernel: bool,
     is_visible: bool,
 }
 

@@ -338,8 +338,20 @@ impl<'a> SpirvModule<'a> {
     }
 
     /// The instructions after an `OpFunction`, up to its end.
-    fn function_body(&self, function: u32) -> impl Iterator<Item = Instruction<'_>> {
+    pub fn function_body(&self, function: u32) -> impl Iterator<Item = Instruction<'_>> {
         Instruction::all_from(&self.words, self.definition(function).end()).take_while(|inst| !inst.is(Op::FunctionEnd))
+    }
+
+    /// The function of an entry point, and all that it calls.
+    pub fn reachable_functions(&self, entry: usize) -> rustc_hash::FxHashSet<u32> {
+        let (mut reached, mut pending) = (rustc_hash::FxHashSet::default(), vec![self.entry_point(entry).word(1)]);
+        while let Some(function) = pending.pop() {
+            if reached.insert(function) {
+                let calls = self.function_body(function).filter(|inst| inst.is(Op::FunctionCall));
+                pending.extend(calls.map(|call| call.word(2)));
+            }
+        }
+        reached
     }
 
     /// The name by which a function or a variable is linked.
