@@ -4,6 +4,7 @@
 use std::fmt::Write;
 
 use rspirv::grammar::{INSTRUCTION_TABLE, Instruction, OperandKind, OperandQuantifier};
+use rspirv::spirv;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut instructions: Vec<_> = INSTRUCTION_TABLE.iter().collect();
@@ -33,6 +34,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     }
     writeln!(table, "];\nstatic CORE_INDEX: [u16; 512] = {index:?};")?;
+    let core =
+        (0..512).map(|opcode| spirv::Op::from_u32(opcode).map_or("None".to_owned(), |op| format!("Some(Op::{op:?})")));
+    writeln!(table, "static CORE_OPS: [Option<Op>; 512] = [{}];", core.collect::<Vec<_>>().join(", "))?;
     std::fs::write(std::path::Path::new(&std::env::var("OUT_DIR")?).join("grammar.rs"), table)?;
     println!("cargo::rerun-if-changed=build.rs");
     Ok(())

@@ -4,7 +4,7 @@ use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::Sample;
 use kscan_analyzer::facts::{Assessment, Causes, Check, Dependence, Facts};
 use kscan_analyzer::ir::arithmetic::signed;
-use kscan_analyzer::ir::{AccessId, ObjectId, Op, Space, Value};
+use kscan_analyzer::ir::{Access, AccessId, ObjectId, Op, Space, Value};
 use kscan_analyzer::kernel::Scalar;
 use kscan_analyzer::launch::{Setting, Target};
 use kscan_analyzer::{Kernel, Module};
@@ -27,6 +27,7 @@ pub struct Scan<'a> {
     pub shapes: Shapes,
     /// What is stated, with the default constants and the first of the shapes.
     pub usual: Setting,
+    exceeding: Vec<bool>,
     pub findings: Vec<Finding>,
 }
 
@@ -42,11 +43,39 @@ impl<'a> Scan<'a> {
         let assessments: Vec<_> = kernel.body.accesses.keys().map(|access| facts.assess(access)).collect();
         let shapes = Shapes::new(&facts, &assessments);
         let usual = stated.with_workgroup(kernel, shapes.sizes[0]);
-        Self { module, entry, kernel, target, stated, facts, assessments, shapes, usual, findings: Vec::new() }
+        let sizes: Vec<_> = kernel.body.objects.keys().map(|object| usual.extent(kernel, object)).collect();
+        let mut values = rustc_hash::FxHashMap::default();
+        let exceeds = |(access, assessment): (&Access, &Assessment)| {
+            let ((_, size), end) = (sizes[access.object?.index()]?, assessment.end?);
+            let terms = (*values
+                .entry(end.without_constant())
+                .or_insert_with(|| facts.evaluate(end.without_constant(), &usual)))?;
+            Some(terms + i128::from(end.constant) > size.into())
+        };
+        let exceeding =
+            kernel.body.accesses.values().zip(&assessments).map(exceeds).map(|exceeds| exceeds == Some(true)).collect();
+        Self {
+            module,
+            entry,
+            kernel,
+            target,
+            stated,
+            facts,
+            assessments,
+            shapes,
+            usual,
+            exceeding,
+            findings: Vec::new(),
+        }
     }
 
     pub fn assessment(&self, access: AccessId) -> Assessment {
         self.assessments[access.index()]
+    }
+
+    /// Whether the best bound on an access is past the end of its object, with the usual constants and workgroup size.
+    pub fn exceeds(&self, access: AccessId) -> bool {
+        self.exceeding[access.index()]
     }
 
     pub fn accesses(&self) -> impl Iterator<Item = AccessId> + use<> {

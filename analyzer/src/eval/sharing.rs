@@ -229,6 +229,8 @@ impl Machine<'_> {
     fn check_against_writers(&mut self, log: &[Logged], index: usize, shift: u32, writers: &mut Vec<(u32, u16)>) {
         let footprint = &log[index].footprint;
         let is_writing = self.body.accesses[footprint.access].writes();
+        // The lanes of one access meet those of another in the same way over and over.
+        let (mut last, size) = (None, self.trial.lockstep.max(1) as usize);
         for lane in footprint.lanes.lanes() {
             let Some(bytes) = bytes_of(footprint, lane).filter(|bytes| bytes.start.trailing_zeros() >= shift) else {
                 continue;
@@ -239,7 +241,10 @@ impl Machine<'_> {
             let end = (bytes.end >> shift).min(writers.len());
             for writer in writers.get_mut(bytes.start >> shift..end).unwrap_or_default() {
                 let (earlier, other) = *writer;
-                if earlier != 0 && usize::from(other) != lane {
+                if earlier != 0 && usize::from(other) != lane && {
+                    let kind = Some((earlier, usize::from(other) / size == lane / size));
+                    std::mem::replace(&mut last, kind) != kind || self.slice.watch.values
+                } {
                     self.conflict(log, [(earlier as usize - 1, other.into()), (index, lane)]);
                 }
                 if is_writing {

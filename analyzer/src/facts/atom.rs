@@ -122,7 +122,12 @@ impl Algebra {
     }
 
     /// The atom as an expression, or its value if its range has only one.
-    pub(super) fn atom(&mut self, mut atom: Atom) -> Option<Expr> {
+    pub(super) fn atom(&mut self, atom: Atom) -> Option<Expr> {
+        self.atom_reaching(atom, 0)
+    }
+
+    /// The same, for one that is defined by atoms with this signature besides those that its kind names.
+    pub(super) fn atom_reaching(&mut self, mut atom: Atom, reach: u64) -> Option<Expr> {
         if atom.range.low == atom.range.high {
             return atom.range.low.try_into().ok().map(Expr::of);
         }
@@ -131,7 +136,19 @@ impl Algebra {
         }
         let next = AtomId((self.atoms.len() + 1).try_into().ok()?);
         let id = *self.atom_ids.entry(atom.kind).or_insert(next);
-        self.atoms.extend((id == next).then_some(atom));
+        if id == next {
+            let inner = match atom.kind {
+                AtomKind::Quotient { of: a, by: b, .. }
+                | AtomKind::Remainder { of: a, by: b, .. }
+                | AtomKind::Truncated { of: a, by: b, .. } => self.reach(a) | self.reach(b),
+                AtomKind::Min(a, b) | AtomKind::Max(a, b) | AtomKind::AtMost(a, b, _) => self.reach(a) | self.reach(b),
+                AtomKind::Wrapped { of, .. } => self.reach(of),
+                AtomKind::Carried { .. } => u64::MAX,
+                _ => reach,
+            };
+            self.reaches.push(if atom.traits.contains(Traits::VARYING) { inner | id.signature() } else { 0 });
+            self.atoms.push(atom);
+        }
         Some(self.of_atom(id))
     }
 

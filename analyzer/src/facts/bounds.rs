@@ -7,7 +7,7 @@ use super::atom::{AtomId, AtomKind, SMALL, Traits};
 use super::guards::{Edge, GuardId, Guards, Item};
 use super::interval::Interval;
 use super::needs::{Condition, Need, Node};
-use super::polynomial::Expr;
+use super::polynomial::{Expr, Term};
 use super::values::Symbol;
 use crate::ir::{BlockId, Builtin, Op, Value};
 
@@ -70,16 +70,24 @@ impl Facts<'_> {
     }
 
     /// Whether a side condition on the arguments rules out ordinary launches, so that it would be no use as a clause.
-    fn is_ordinarily_negative(&self, margin: Expr) -> bool {
+    fn is_ordinarily_negative(&mut self, margin: Expr) -> bool {
         if self.algebra.range(margin).low >= 0 || margin.constant >= ASTRONOMIC as i64 {
             return false;
         }
+        let terms = margin.without_constant();
+        let value = self.ordinary_values.get(&terms).copied().unwrap_or_else(|| self.ordinary_value(terms));
+        self.ordinary_values.insert(terms, value);
+        value.is_some_and(|value| value + i128::from(margin.constant) < 0)
+    }
+
+    /// The value of a formula with ordinary arguments, if it has any arguments.
+    fn ordinary_value(&self, formula: Expr) -> Option<i128> {
         let [defaults, ordinary] = self.ordinary.get_or_init(|| {
             let defaults = self.setting.with_workgroup(self.kernel, [ORDINARY as u32, 1, 1]);
             let ordinary = defaults.with_arguments(self.kernel, 4 * ORDINARY);
             [defaults, ordinary]
         });
-        self.evaluate(margin, ordinary).is_some_and(|value| value < 0) && self.evaluate(margin, defaults).is_none()
+        self.evaluate(formula, ordinary).filter(|_| self.evaluate(formula, defaults).is_none())
     }
 
     /// A proof that `expr` is not negative, without a clause of its own.
@@ -132,16 +140,27 @@ impl Facts<'_> {
     /// Whether a formula can be negative as far as anyone knows: no guard speaks of it, and its terms cannot cancel.
     fn is_plainly_open(&self, formula: Expr, guards: Guards) -> bool {
         let algebra = &self.algebra;
-        let is_guarded = |atom: AtomId| {
-            let about = self.guards.about(guards, atom).map(|guard| self.guards[guard].expr);
-            about.into_iter().any(|guard| algebra.is_formula(guard) && algebra.mentions(guard, atom))
+        // A guard helps only if it limits a term from the side that matters.
+        let is_guarded = |term: &Term| {
+            let limits = |guard: Expr| {
+                algebra.is_formula(guard)
+                    && algebra.terms(guard).iter().any(|own| {
+                        own.coefficient.signum() == term.coefficient.signum()
+                            && own.monomial.atoms().any(|atom| term.monomial.without(atom).is_some())
+                    })
+            };
+            term.monomial
+                .atoms()
+                .any(|atom| self.guards.about(guards, atom).any(|guard| limits(self.guards[guard].expr)))
         };
         let is_size =
             |atom: AtomId| matches!(algebra[atom].kind, AtomKind::Size(object) if !self.read_sizes.contains(&object));
         let is_plain = |atom: AtomId| matches!(algebra[atom].kind, AtomKind::Given(_) | AtomKind::Builtin(_));
-        let only_falls = algebra.terms(formula).iter().all(|term| term.coefficient < 0) && formula.constant > 1 << 16;
+        // That a sum of arguments stays below the limit of its type is for the host to say.
+        let is_type_limit = i128::from(formula.constant) > ASTRONOMIC;
         algebra.atoms_of(formula).any(is_size)
-            || (only_falls || algebra.atoms_of(formula).all(is_plain)) && !algebra.atoms_of(formula).any(is_guarded)
+            || (is_type_limit || algebra.atoms_of(formula).all(is_plain))
+                && !algebra.terms(formula).iter().any(is_guarded)
     }
 
     fn upper(&mut self, expr: Expr, guards: Guards, aim: Aim) -> Option<Bound> {
@@ -153,6 +172,7 @@ impl Facts<'_> {
         let Some(lead) = self.algebra.lead(open) else { return Some(Bound { formula: expr, needs: Need::NOTHING }) };
         let (fixed, scale) = (self.algebra.sub(expr, open)?, self.algebra.content(open));
         let open = if scale == 1 { open } else { self.algebra.map(open, |coefficient| Some(coefficient / scale))? };
+        let guards = if aim.wants_number { guards } else { self.relevant(guards, open) };
         let bound = match self.bounds.get(&(open, guards, aim)) {
             Some(&known) => known,
             None => {
@@ -267,7 +287,7 @@ impl Facts<'_> {
             let limits = own.peek().is_some() && own.all(|term| term.coefficient.signum() == -goal.sign);
             // A later atom helps only if it stands on the other side, as `s` does in `t < s`.
             let is_later =
-                |term: &&super::Term| term.monomial.atoms().any(|atom| algebra.order(atom) > algebra.order(goal.atom));
+                |term: &&Term| term.monomial.atoms().any(|atom| algebra.order(atom) > algebra.order(goal.atom));
             let is_detour = algebra.lead(guard.expr) != Some(goal.atom);
             if !limits
                 || is_detour

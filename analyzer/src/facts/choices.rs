@@ -70,7 +70,8 @@ impl Facts<'_> {
                 _ => arms.iter().map(|arm| algebra.rank(arm.0)).fold(if is_given { 0 } else { 2 }, u32::max),
             },
         };
-        let expr = algebra.atom(atom).and_then(|atom| algebra.add(base, atom))?;
+        let reach = arms.iter().fold(0, |reach, arm| reach | algebra.reach(arm.0));
+        let expr = algebra.atom_reaching(atom, reach).and_then(|atom| algebra.add(base, atom))?;
         self.arms.insert(value, arms);
         Some(Symbol { expr, needs })
     }

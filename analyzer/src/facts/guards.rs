@@ -141,6 +141,20 @@ impl Facts<'_> {
         })
     }
 
+    /// `guards` without the nearest ones that have nothing to do with `expr`, so that more places share a bound.
+    pub(super) fn relevant(&self, mut guards: Guards, expr: Expr) -> Guards {
+        let is_foreign = |node: &&TreeNode| {
+            matches!(node.item, Item::Guard(guard) if {
+                let reach = self.algebra.reach(self.guards[guard].expr);
+                reach != 0 && self.algebra.signature(self.guards[guard].expr) & self.algebra.reach(expr) == 0
+            })
+        };
+        for node in self.guards.ancestors(guards).take_while(is_foreign) {
+            guards = node.parent;
+        }
+        guards
+    }
+
     /// The inequalities that hold under `guards`, the nearest first.
     pub fn guards(&self, guards: Guards) -> impl Iterator<Item = &Guard> {
         self.guards

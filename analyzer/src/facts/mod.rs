@@ -54,6 +54,7 @@ pub struct Facts<'a> {
     read_sizes: Vec<ObjectId>,
     /// The setting with default constants, and that with ordinary arguments too.
     ordinary: std::cell::OnceCell<[Setting; 2]>,
+    ordinary_values: FxHashMap<Expr, Option<i128>>,
     ledger: needs::Ledger,
     guards: guards::Tree,
     bounds: FxHashMap<(Expr, Guards, bounds::Aim), Option<bounds::Bound>>,
@@ -76,9 +77,10 @@ impl<'a> Facts<'a> {
             shrinking: FxHashMap::default(),
             read_sizes: Vec::new(),
             ordinary: Default::default(),
+            ordinary_values: FxHashMap::default(),
             ledger: needs::Ledger::default(),
             guards: guards::Tree::new(body.blocks.len()),
-            bounds: FxHashMap::default(),
+            bounds: FxHashMap::with_capacity_and_hasher(2 * body.accesses.len(), Default::default()),
             steps_left: BASE_STEPS + STEPS_PER_INSTRUCTION * body.insts.len(),
             query_steps: None,
         }

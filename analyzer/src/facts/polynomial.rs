@@ -2,6 +2,7 @@
 //!
 //! An operation gives `None` where its result would overflow or grow too large.
 
+use std::cell::OnceCell;
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
@@ -36,17 +37,24 @@ pub type Terms = SmallVec<[Term; 8]>;
 struct Sum {
     start: u32,
     len: u32,
-    range: Interval,
+    range: OnceCell<Interval>,
     /// The atom that is defined last.
     lead: Option<AtomId>,
     traits: Traits,
     /// One bit for each atom, modulo 64.
     signature: u64,
+    /// The same for the varying atoms, and for all that they are defined by.
+    reach: u64,
+    hash: u32,
+    /// The sum with every sign changed, or 0 until that is asked for.
+    negated: u32,
 }
 
 pub struct Algebra {
     pub(super) atoms: Vec<Atom>,
     pub(super) atom_ids: FxHashMap<AtomKind, AtomId>,
+    /// For each atom, the signature of the varying atoms that it is or is defined by.
+    pub(super) reaches: Vec<u64>,
     terms: Vec<Term>,
     sums: Vec<Sum>,
     table: HashTable<u32>,
@@ -80,16 +88,17 @@ impl Monomial {
     }
 
     pub fn from_atoms(atoms: impl IntoIterator<Item = AtomId>) -> Option<Self> {
-        let mut sorted: SmallVec<[AtomId; 8]> = atoms.into_iter().collect();
-        sorted.sort_unstable();
-        (sorted.len() <= 4).then(|| Self(sorted.iter().fold(0, |bits, atom| bits << 16 | u64::from(atom.0))))
+        atoms.into_iter().try_fold(Self::ONE, Self::with)
+    }
+
+    fn with(self, atom: AtomId) -> Option<Self> {
+        let shift = 16 * self.atoms().take_while(|&own| own > atom).count();
+        (self.0 >> 48 == 0)
+            .then(|| Self(self.0 & ((1 << shift) - 1) | (self.0 >> shift << 16 | u64::from(atom.0)) << shift))
     }
 
     fn times(self, other: Self) -> Option<Self> {
-        match (self, other) {
-            (Self::ONE, only) | (only, Self::ONE) => Some(only),
-            _ => Self::from_atoms(self.atoms().chain(other.atoms())),
-        }
+        other.atoms().try_fold(self, Self::with)
     }
 
     /// This product with one factor `atom` taken out, if it has one.
@@ -104,19 +113,28 @@ impl Monomial {
     }
 }
 
+/// A table wants both ends of a hash to vary.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
 impl Algebra {
     pub(super) fn new() -> Self {
         let mut sums = Vec::with_capacity(128);
         sums.push(Sum {
             start: 0,
             len: 0,
-            range: Interval::point(0),
+            range: OnceCell::new(),
             lead: None,
             traits: Traits::empty(),
             signature: 0,
+            reach: 0,
+            hash: 0,
+            negated: 0,
         });
         Self {
             atoms: Vec::new(),
+            reaches: Vec::new(),
             atom_ids: FxHashMap::default(),
             terms: Vec::with_capacity(256),
             sums,
@@ -132,7 +150,9 @@ impl Algebra {
 
     #[inline]
     pub fn range(&self, expr: Expr) -> Interval {
-        self.sums[expr.sum as usize].range + Interval::point(expr.constant)
+        let of_terms =
+            || self.terms(expr).iter().fold(Interval::point(0), |range, &term| range + self.term_range(term));
+        *self.sums[expr.sum as usize].range.get_or_init(of_terms) + Interval::point(expr.constant)
     }
 
     pub fn lead(&self, expr: Expr) -> Option<AtomId> {
@@ -150,6 +170,10 @@ impl Algebra {
 
     pub(super) fn signature(&self, expr: Expr) -> u64 {
         self.sums[expr.sum as usize].signature
+    }
+
+    pub(super) fn reach(&self, expr: Expr) -> u64 {
+        self.sums[expr.sum as usize].reach
     }
 
     pub(super) fn rank(&self, expr: Expr) -> u32 {
@@ -207,31 +231,37 @@ impl Algebra {
         if terms.len() > MAX_TERMS || terms.iter().any(|term| term.coefficient == i64::MIN) {
             return None;
         }
-        let hash = FxBuildHasher.hash_one(terms);
+        let hash = spread(FxBuildHasher.hash_one(terms) as u32);
         if let Some(&sum) = self.table.find(hash, |&sum| self.terms(Expr { sum, constant }) == terms) {
             return Some(Expr { sum, constant });
         }
-        let mut new = Sum { start: self.terms.len() as u32, len: terms.len() as u32, ..self.sums[0] };
+        let mut new = Sum {
+            start: self.terms.len() as u32,
+            len: terms.len() as u32,
+            range: OnceCell::new(),
+            hash: hash as u32,
+            ..self.sums[0]
+        };
         for &term in terms {
-            new.range = new.range + self.term_range(term);
             for atom in term.monomial.atoms() {
                 new.traits |= self[atom].traits;
                 new.signature |= atom.signature();
+                new.reach |= self.reaches[usize::from(atom.0) - 1];
                 new.lead = Some(new.lead.filter(|&lead| self.order(lead) > self.order(atom)).unwrap_or(atom));
             }
         }
         let sum = self.sums.len() as u32;
         self.terms.extend_from_slice(terms);
         self.sums.push(new);
-        let (all, sums) = (&self.terms, &self.sums);
-        self.table.insert_unique(hash, sum, |&sum| {
-            FxBuildHasher.hash_one(&all[sums[sum as usize].start as usize..][..sums[sum as usize].len as usize])
-        });
+        self.table.insert_unique(hash, sum, |&sum| spread(self.sums[sum as usize].hash));
         Some(Expr { sum, constant })
     }
 
     /// The sum of any terms and a constant.
     pub fn collect(&mut self, mut terms: Terms, mut constant: i64) -> Option<Expr> {
+        if let [Term { monomial: Monomial::ONE, coefficient }] = terms[..] {
+            return constant.checked_add(coefficient).map(Expr::of);
+        }
         terms.sort_unstable_by_key(|term| term.monomial);
         let mut merged = Terms::new();
         for term in terms {
@@ -253,7 +283,8 @@ impl Algebra {
 
     /// The terms that `keep` accepts, without the constant.
     pub fn filter(&mut self, expr: Expr, keep: impl Fn(&Self, Term) -> bool) -> Expr {
-        let kept: Terms = self.terms(expr).iter().copied().filter(|&term| keep(self, term)).collect();
+        let mut kept = Terms::new();
+        self.terms(expr).iter().filter(|&&term| keep(self, term)).for_each(|&term| kept.push(term));
         if kept.len() == self.terms(expr).len() {
             expr.without_constant()
         } else {
@@ -273,7 +304,19 @@ impl Algebra {
     }
 
     pub fn scale(&mut self, expr: Expr, factor: i64) -> Option<Expr> {
-        if factor == 1 { Some(expr) } else { self.map(expr, |coefficient| coefficient.checked_mul(factor)) }
+        let constant = expr.constant.checked_mul(factor)?;
+        match (factor, self.sums[expr.sum as usize].negated) {
+            _ if factor == 1 || expr.sum == 0 => Some(Expr { constant, ..expr }),
+            (-1, sum @ 1..) => Some(Expr { sum, constant }),
+            _ => {
+                let scaled = self.map(expr, |coefficient| coefficient.checked_mul(factor))?;
+                if factor == -1 {
+                    (self.sums[expr.sum as usize].negated, self.sums[scaled.sum as usize].negated) =
+                        (scaled.sum, expr.sum);
+                }
+                Some(scaled)
+            }
+        }
     }
 
     pub fn add(&mut self, a: Expr, b: Expr) -> Option<Expr> {
@@ -287,8 +330,11 @@ impl Algebra {
     /// `a + factor * b`.
     pub fn add_scaled(&mut self, a: Expr, b: Expr, factor: i64) -> Option<Expr> {
         let constant = a.constant.checked_add(b.constant.checked_mul(factor)?)?;
-        if b.sum == 0 || a.sum == 0 && factor == 1 {
-            return Some(Expr { sum: a.sum.max(b.sum), constant });
+        if a.sum == 0 || b.sum == 0 {
+            return Some(Expr { constant, ..if b.sum == 0 { a } else { self.scale(b.without_constant(), factor)? } });
+        }
+        if a.sum == b.sum && factor == -1 {
+            return Some(Expr::of(constant));
         }
         let (mut terms, mut rest) = (Terms::new(), self.terms(a));
         for term in self.terms(b) {

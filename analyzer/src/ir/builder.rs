@@ -19,6 +19,7 @@ pub(crate) struct Builder {
     pub site: Site,
     current: Option<BlockId>,
     leaves: FxHashMap<(Op, u8), Value>,
+    constants: FxHashMap<(u64, u8), Value>,
 }
 
 /// What a front end says of an access; the builder fills in where it is.
@@ -49,7 +50,8 @@ impl Builder {
             frames: PrimaryMap::new(),
             site: Site::default(),
             current: None,
-            leaves: FxHashMap::with_capacity_and_hasher(100, Default::default()),
+            leaves: FxHashMap::with_capacity_and_hasher(50, Default::default()),
+            constants: FxHashMap::with_capacity_and_hasher(100, Default::default()),
         };
         let entry = builder.new_block();
         builder.start(entry);
@@ -128,7 +130,11 @@ impl Builder {
     }
 
     pub fn constant(&mut self, bits: u64, width: u8) -> Value {
-        self.leaf(Op::Const(bits & mask(width)), width)
+        let (bits, insts, position) = (bits & mask(width), &mut self.body.insts, self.site.position);
+        *self
+            .constants
+            .entry((bits, width))
+            .or_insert_with(|| insts.push(Inst { op: Op::Const(bits), width, scope: Scope::Launch, position }))
     }
 
     /// A constant as wide as `other`.

@@ -92,7 +92,9 @@ impl Origins {
             };
         }
         let of = |operand: Value| self.roots[operand.index()];
-        phis.iter().any(|&(phi, list)| body.list(list).iter().any(|&operand| either(of(phi), of(operand)) != of(phi)))
+        phis.iter().any(|&(phi, list)| {
+            body.list(list).iter().any(|&operand| ![of(phi), Origin::Number].contains(&either(of(phi), of(operand))))
+        })
     }
 }
 

@@ -185,7 +185,7 @@ impl Promotion {
     pub fn cells_at(&self, body: &Body, access: Value, offset: u32, width: u8) -> Option<&[(u32, Variable)]> {
         let access = &body.accesses[body.access_at(access)];
         let (object, start) = body.constant_address(access.address)?;
-        (!self.kept.iter().any(|kept| *kept == object) || self.simple.contains(access.inst.index())).then_some(())?;
+        (!self.kept.contains(&object) || self.simple.contains(access.inst.index())).then_some(())?;
         let (cells, start) = (self.cells[object].as_ref()?, (start as u32).saturating_add(offset));
         let index_of = |byte: u32| cells.partition_point(|&(first, _)| first < byte);
         Some(&cells[index_of(start)..index_of(start.saturating_add(width.div_ceil(8).into()))])

@@ -19,6 +19,8 @@ pub(crate) struct Rebuilt {
 pub(crate) fn rebuild(mut old: Body, old_cfg: Option<&Cfg>, promotion: &Promotion) -> Result<Rebuilt, Irreducible> {
     let (cfg, order) = Cfg::new(&old)?;
     let mut builder = Builder::new(old.insts.len());
+    builder.body.blocks.reserve(order.len());
+    builder.body.accesses.reserve(old.accesses.len());
     builder.body.objects = std::mem::take(&mut old.objects);
     for _ in 1..order.len() {
         builder.new_block();
@@ -187,13 +189,10 @@ impl Rebuilder<'_> {
         let new = |value: Value| values[value.index()];
         let all = |list| self.old.list(list).iter().map(|&value| new(value)).collect::<SmallVec<[Value; 8]>>();
         self.values[value.index()] = match op {
-            Op::Const(_)
-            | Op::Undefined
-            | Op::Input(..)
-            | Op::Spec(_)
-            | Op::Builtin(_)
-            | Op::Base(_)
-            | Op::SizeOf(_) => builder.leaf(op, width),
+            Op::Const(bits) => builder.constant(bits, width),
+            Op::Undefined | Op::Input(..) | Op::Spec(_) | Op::Builtin(_) | Op::Base(_) | Op::SizeOf(_) => {
+                builder.leaf(op, width)
+            }
             Op::Unary(op, a) => builder.unary(op, new(a), width),
             Op::Binary(op, a, b) => builder.binary(op, new(a), new(b)),
             Op::Select(condition, yes, no) => builder.select(new(condition), new(yes), new(no)),

@@ -125,6 +125,21 @@ impl<'a> Cursor<'a> {
         &self.text[start..self.at]
     }
 
+    /// If a name such as `%rd12` comes next: its stem packed into a word, its number and its length.
+    #[inline]
+    pub fn numbered_register(&self) -> Option<(u32, u32, usize)> {
+        let bytes: &[u8; 12] = self.rest().first_chunk().filter(|bytes| bytes[0] == b'%')?;
+        let (mut stem, mut number, mut length) = (u32::from(b'%'), 0, 1);
+        while length < 4 && bytes[length].is_ascii_lowercase() {
+            (stem, length) = (stem << 8 | u32::from(bytes[length]), length + 1);
+        }
+        let stem_length = length;
+        while length < 11 && bytes[length].is_ascii_digit() {
+            (number, length) = (u32::wrapping_mul(number, 10).wrapping_add((bytes[length] - b'0').into()), length + 1);
+        }
+        (length > stem_length && length < 11 && !IS_WORD[usize::from(bytes[length])]).then_some((stem, number, length))
+    }
+
     pub fn string(&mut self) -> Option<&'a [u8]> {
         let rest = self.eat(b'"').then(|| self.rest())?;
         let length = memchr::memchr2(b'"', b'\n', rest)?;

@@ -79,18 +79,22 @@ enum Binding {
     Local(u32),
 }
 
+/// A name, and whether it is the stem of a family such as `%r<8>`.
+type Name<'a> = (&'a [u8], bool);
+
 struct Parser<'a, 'm> {
     module: &'m PtxModule<'a>,
     cursor: Cursor<'a>,
     code: Code<'a>,
-    /// By name, and whether that is the stem of a family such as `%r<8>`.
-    names: FxHashMap<(&'a [u8], bool), Binding>,
+    names: FxHashMap<Name<'a>, Binding>,
     /// What each declaration hid, to be put back when its scope ends.
-    hidden: Vec<((&'a [u8], bool), Option<Binding>)>,
+    hidden: Vec<(Name<'a>, Option<Binding>)>,
     /// For each open scope, its number and the length of `hidden` when it began.
     open_scopes: Vec<(u32, usize)>,
     parent_scopes: Vec<u32>,
     labels: FxHashMap<(u32, &'a [u8]), u32>,
+    /// The families with short stems among `names`: each stem packed into a word, its first register and its count.
+    short_families: Vec<(u32, u32, u32)>,
     /// Operands whose list is not complete yet.
     pending: Vec<Operand<'a>>,
 }
@@ -145,6 +149,7 @@ impl<'a> PtxModule<'a> {
             open_scopes: vec![(0, 0)],
             parent_scopes: vec![0],
             labels: FxHashMap::default(),
+            short_families: Vec::new(),
             pending: Vec::new(),
         };
         for declaration in function.results.iter().chain(&function.parameters) {
@@ -228,6 +233,18 @@ impl<'a> Parser<'a, '_> {
             self.code.registers.resize(first + count as usize, register);
             Binding::Registers { first: first as u32, count }
         };
+        match (binding, pack(key.0)) {
+            (Binding::Registers { first, count }, Some(stem))
+                if key.1 && self.open_scopes.len() == 1 && self.short_families.len() < 16 =>
+            {
+                self.short_families.insert(0, (stem, first, count))
+            }
+            // An inner scope may hide a member of any family.
+            _ if self.short_families.iter().any(|family| Some(family.0) == pack(split_number(key.0).0)) => {
+                self.short_families.clear()
+            }
+            _ => {}
+        }
         self.hidden.push((key, self.names.insert(key, binding)));
         Ok(())
     }
@@ -345,6 +362,14 @@ impl<'a> Parser<'a, '_> {
 
     #[inline]
     fn simple_operand(&mut self, names: Names) -> Operand<'a> {
+        // Most operands are like `%rd12`, and are found without hashing.
+        if let Some((stem, number, length)) = self.cursor.numbered_register()
+            && let Some(&(_, first, _)) =
+                self.short_families.iter().find(|family| family.0 == stem && number < family.2)
+        {
+            self.cursor.at += length;
+            return Operand::Register(first + number);
+        }
         if matches!(self.cursor.peek(), Some(b'-' | b'0'..=b'9')) {
             return self.cursor.number().map_or(Operand::Other(&[]), Operand::Number);
         }
@@ -363,10 +388,9 @@ impl<'a> Parser<'a, '_> {
 
     #[inline]
     fn resolve(&mut self, name: &'a [u8], is_parameter: bool) -> Operand<'a> {
-        let digits = name.iter().rev().take(9).take_while(|byte| byte.is_ascii_digit()).count();
-        let (stem, digits) = name.split_at(name.len() - digits);
-        let number = digits.iter().fold(0, |number, digit| 10 * number + u32::from(digit - b'0'));
-        let member = (!digits.is_empty()).then(|| self.names.get(&(stem, true))).flatten();
+        let (stem, number) = split_number(name);
+        let member = number.and_then(|_| self.names.get(&(stem, true)));
+        let number = number.unwrap_or(0);
         match (member, || self.names.get(&(name, false))) {
             (Some(&Binding::Registers { first, count }), _) if number < count => Operand::Register(first + number),
             (_, by_name) => match (by_name(), self.module.symbols.get(name)) {
@@ -405,4 +429,16 @@ impl<'a> Parser<'a, '_> {
 enum Names {
     Values,
     Labels,
+}
+
+/// A name without the number at its end, and that number.
+fn split_number(name: &[u8]) -> (&[u8], Option<u32>) {
+    let count = name.iter().rev().take(9).take_while(|byte| byte.is_ascii_digit()).count();
+    let (stem, digits) = name.split_at(name.len() - count);
+    (stem, (count > 0).then(|| digits.iter().fold(0, |number, digit| 10 * number + u32::from(digit - b'0'))))
+}
+
+/// A stem of up to four bytes, as [`Cursor::numbered_register`] gives it.
+fn pack(stem: &[u8]) -> Option<u32> {
+    (stem.len() <= 4).then(|| stem.iter().fold(0, |word, &byte| word << 8 | u32::from(byte)))
 }

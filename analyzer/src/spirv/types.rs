@@ -54,6 +54,8 @@ pub struct Layout {
 pub(super) struct TypeInfo {
     id: u32,
     depth: u8,
+    /// For a scalar or a pointer: its width in bits.
+    width: Option<u8>,
     /// How many IR values stand for one value of the type.
     leaves: u32,
     /// A composite that is kept as one opaque value, or that holds one.
@@ -78,6 +80,7 @@ struct MemberInfo {
 static UNKNOWN_TYPE: TypeInfo = TypeInfo {
     id: 0,
     depth: 0,
+    width: None,
     leaves: 1,
     has_blob: false,
     is_blob: false,
@@ -165,6 +168,9 @@ impl SpirvModule<'_> {
             }
             info.size = info.size.filter(|&size| size < MAX_BYTES);
             (info.id, info.stride) = (id, self.decoration(id, Decoration::ArrayStride));
+            let is_scalar =
+                matches!(self.declared_type(id), Type::Bool | Type::Integer(_) | Type::Float(_) | Type::Pointer { .. });
+            info.width = is_scalar.then(|| self.leaf_width(id));
             self.types.push(info);
             self.ids[id as usize].index = self.types.len() as u32;
         }
@@ -232,6 +238,12 @@ impl SpirvModule<'_> {
     #[inline]
     pub(super) fn leaves(&self, id: u32) -> usize {
         self.type_info(id).leaves as usize
+    }
+
+    /// The width in bits of a scalar or a pointer.
+    #[inline]
+    pub(super) fn scalar_width(&self, id: u32) -> Option<u8> {
+        self.type_info(id).width
     }
 
     pub(super) fn is_blob(&self, id: u32) -> bool {
@@ -332,6 +344,9 @@ impl SpirvModule<'_> {
 
     /// Visits the type and the offset of each IR value that stands for a part of the type, in order.
     pub(super) fn for_each_leaf(&self, id: u32, layout: Layout, offset: u64, visit: &mut impl FnMut(u32, u64)) {
+        if self.scalar_width(id).is_some() {
+            return visit(id, offset);
+        }
         match (self.type_(id), self.elements(id)) {
             _ if self.leaves(id) == 0 => {}
             _ if self.is_blob(id) => visit(id, offset),

@@ -47,7 +47,7 @@ impl<'a> Instruction<'a> {
     /// `None` for an opcode newer than the grammar.
     #[inline]
     pub fn op(self) -> Option<Op> {
-        Op::from_u32(self.opcode.into())
+        CORE_OPS.get(usize::from(self.opcode)).map_or_else(|| Op::from_u32(self.opcode.into()), |&op| op)
     }
 
     #[inline]

@@ -57,18 +57,11 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
             }
             (Check::Unknown(_), _) if has_size => true,
             (_, Check::Unknown(_) | Check::Conditional(_)) => true,
-            (Check::Conditional(_), _) => has_size && (is_launched || exceeds(scan, access)),
+            (Check::Conditional(_), _) => has_size && (is_launched || scan.exceeds(access)),
             _ => false,
         }
     };
     scan.accesses().filter(is_suspect).collect()
-}
-
-/// Whether the best bound on an access is past the end of its object, with the usual constants and workgroup size.
-fn exceeds(scan: &Scan, access: AccessId) -> bool {
-    let end = scan.assessment(access).end.and_then(|end| scan.facts.evaluate(end, &scan.usual));
-    end.zip(scan.object(access).and_then(|object| scan.usual.extent(scan.kernel, object)))
-        .is_some_and(|(end, (_, size))| end > size.into())
 }
 
 pub fn check(scan: &mut Scan, survey: &[Observation]) {
@@ -105,7 +98,7 @@ fn is_likely(scan: &Scan, access: AccessId, rounds_floats: bool) -> bool {
         scan.facts.algebra.range(offset).magnitude() < 1 << 24
             && scan.facts.algebra.traits(offset).contains(Traits::DATA)
     };
-    exceeds(scan, access)
+    scan.exceeds(access)
         || matches!(assessment.bounds, Check::Unknown(_))
             && (assessment.offset.is_some_and(is_narrow) || rounds_floats)
             && scan.kernel.space(access) != Space::Global
@@ -113,8 +106,9 @@ fn is_likely(scan: &Scan, access: AccessId, rounds_floats: bool) -> bool {
 
 /// Searches harder for a fault of some accesses to one object.
 fn pursue(scan: &Scan, accesses: &[AccessId], first: &Observation) -> Option<Observation> {
-    let hopeful = accesses.iter().take(8).map(|&access| (access, scan.causes(access)));
-    let (access, causes) = hopeful.into_iter().find(|&(_, causes)| level(scan, causes).is_some())?;
+    let hopeful =
+        accesses.iter().rev().step_by(accesses.len().div_ceil(3)).map(|&access| (access, scan.causes(access)));
+    let (access, causes) = hopeful.into_iter().find(|&(access, causes)| level(scan, access, causes).is_some())?;
     let has_fault = |run: &Run| accesses.iter().any(|access| run.out_of_bounds.contains_key(access));
     let is_reached = first.run.reached.contains_key(&access);
     if is_reached && first.run.is_complete && !causes.contains(Causes::CLAMPED_DATA) {
@@ -136,10 +130,14 @@ fn pursue(scan: &Scan, accesses: &[AccessId], first: &Observation) -> Option<Obs
 }
 
 /// An array's size says which workgroup size its author meant, so only a size that the binary names can contradict it.
-fn level(scan: &Scan, causes: Causes) -> Option<Level> {
+fn level(scan: &Scan, access: AccessId, causes: Causes) -> Option<Level> {
     let is_open = causes.contains(Causes::WORKGROUP_SIZE) && scan.shapes.basis != Basis::Bounded;
     // More subgroups than an array has room for only shows which devices the kernel is for.
-    scan.level(causes).filter(|_| !is_open && !causes.contains(Causes::SUBGROUP_SIZE))
+    scan.level(causes).filter(|_| {
+        !(is_open
+            || causes.contains(Causes::SUBGROUP_SIZE)
+            || causes.contains(Causes::SPEC) && is_unreal_mix(scan, access))
+    })
 }
 
 /// Hosts set the constants that size a tile together, and the defaults of several need not be a mix that any uses.
@@ -183,16 +181,14 @@ fn judge(scan: &mut Scan, seen: &Observation, judged: &mut Vec<AccessId>) {
         }
         judged.push(access);
         let causes = scan.causes(access);
-        let Some(mut level) = level(scan, causes) else { continue };
+        let Some(mut level) = level(scan, access, causes) else { continue };
         let is_binding = sample
             .object
             .is_some_and(|object| matches!(scan.kernel.body.objects[object].kind, ObjectKind::Binding { .. }));
         if scan.target.robust && is_binding && sample.subscript.is_none() {
             level = Level::Note;
         }
-        if causes.contains(Causes::SPEC) && is_unreal_mix(scan, access)
-            || scan.joins_finding(Rule::OutOfBounds, level, access)
-        {
+        if scan.joins_finding(Rule::OutOfBounds, level, access) {
             continue;
         }
         if let Some(object) = sample.object.filter(|_| causes.contains(Causes::WORKGROUP_SIZE)) {

@@ -14,7 +14,7 @@ impl Lowerer<'_> {
             Some(InstructionSet::Glsl) => GlslStd450Op::from_u32(number).and_then(|op| self.glsl(op, inst, ids)),
             Some(InstructionSet::OpenCl) => OpenclStd100Op::from_u32(number).and_then(|op| self.opencl(op, inst, ids)),
             Some(InstructionSet::OpenClDebug | InstructionSet::ShaderDebug | InstructionSet::NonSemantic) => Some(()),
-            Some(InstructionSet::Other) | None => Some(self.unknown_use(inst, ids, true)),
+            Some(InstructionSet::Other) | None => return self.unknown_use(inst, ids, true),
         };
         if lowered.is_some() {
             return;

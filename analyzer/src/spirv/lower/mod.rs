@@ -126,7 +126,7 @@ impl Lowerer<'_> {
     #[inline]
     fn define(&mut self, id: u32, values: &[Value]) {
         let slot = Slot { first: self.leaves.len() as u32 + 1, count: values.len() as u32, path: 0 };
-        self.leaves.extend_from_slice(values);
+        values.iter().for_each(|&value| self.leaves.push(value));
         self.alias(id, slot);
     }
 
@@ -138,19 +138,19 @@ impl Lowerer<'_> {
 
     fn widths(&self, type_id: u32) -> SmallVec<[u8; 16]> {
         let mut widths = SmallVec::new();
-        match self.module.type_(type_id) {
-            Type::Bool => widths.push(1),
-            Type::Integer(width) | Type::Float(width) => widths.push(width),
-            _ => self
-                .module
-                .for_each_leaf(type_id, Layout::default(), 0, &mut |leaf, _| widths.push(self.module.leaf_width(leaf))),
-        }
+        self.module
+            .for_each_leaf(type_id, Layout::default(), 0, &mut |leaf, _| widths.push(self.module.leaf_width(leaf)));
         widths
     }
 
     /// Defines the result of `inst` scalar by scalar, from the index and the width of each.
     #[inline]
     fn define_each(&mut self, inst: Instruction, mut make: impl FnMut(&mut Self, usize, u8) -> Value) {
+        if let Some(width) = self.module.scalar_width(inst.word(0)) {
+            let value = make(self, 0, width);
+            let value = self.builder.resize(value, width, false);
+            return self.define(inst.word(1), &[value]);
+        }
         let mut values = Leaves::new();
         for (index, width) in self.widths(inst.word(0)).into_iter().enumerate() {
             let value = make(self, index, width);

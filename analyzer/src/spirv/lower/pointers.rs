@@ -188,6 +188,9 @@ impl Lowerer<'_> {
     /// The distance from the first byte of a type to the end of its last scalar.
     pub(super) fn extent(&mut self, type_id: u32, layout: Layout) -> Option<Value> {
         let module = self.module;
+        if module.scalar_width(type_id).is_some() {
+            return self.natural_size(type_id);
+        }
         if let Type::Struct(members) = module.type_(type_id) {
             let start = |index: &usize| module.member_offset(type_id, *index, layout).0.unwrap_or(u64::MAX);
             let Some(last) = (0..members.len()).max_by_key(start) else { return Some(self.bytes(0)) };
