@@ -27,6 +27,8 @@ pub struct Clause {
     pub text: String,
     /// `None` where there is no launch, or one leaves a term unknown.
     pub holds: Option<bool>,
+    /// Whether it only keeps the kernel's arithmetic from wrapping, as any launch of an ordinary size does.
+    pub against_wrapping: bool,
 }
 
 /// The order in which clauses are listed.
@@ -65,25 +67,25 @@ pub fn contract(module: &Module, entry: usize, options: &Options) -> Result<Cont
             .map(|launch| launch.workgroup.map(|own| own == size))
             .reduce(|a, b| a.zip(b).map(|(a, b)| a && b))
             .flatten();
-        clauses.push((Kind::Limit, Clause { text: format!("workgroup == {}", wording::size(size)), holds }));
+        clauses.push((Kind::Limit, format!("workgroup == {}", wording::size(size)), holds));
     } else if let Some(most) = kernel.interface.max_invocations {
         let text = format!("workgroup.x * workgroup.y * workgroup.z <= {most}");
-        clauses.push((
-            Kind::Limit,
-            Clause { text, holds: in_all(&|setting| Some(setting.invocations()? <= most.into())) },
-        ));
+        clauses.push((Kind::Limit, text, in_all(&|setting| Some(setting.invocations()? <= most.into()))));
     }
     for (clause, _) in gather(&mut scan) {
         let (kind, text) = text(&mut scan.facts, &clause);
-        clauses.push((kind, Clause { text, holds: in_all(&|setting| scan.facts.holds(&clause, setting)) }));
+        clauses.push((kind, text, in_all(&|setting| scan.facts.holds(&clause, setting))));
     }
-    clauses.sort_by(|a, b| (a.0, &a.1.text).cmp(&(b.0, &b.1.text)));
+    clauses.sort();
     clauses.dedup();
     let is_uncovered = |&access: &AccessId| {
         kernel.space(access) != Space::Argument && matches!(Verdict::of(scan.checks(access)), Verdict::Unknown(_))
     };
     let uncovered_accesses = scan.accesses().filter(is_uncovered).count();
-    let clauses = clauses.into_iter().map(|(_, clause)| clause).collect();
+    let clauses = clauses
+        .into_iter()
+        .map(|(kind, text, holds)| Clause { text, holds, against_wrapping: kind == Kind::NoWrapping })
+        .collect();
     Ok(Contract { parameters: describe_parameters(&kernel), clauses, needs, uncovered_accesses, incomplete: None })
 }
 
@@ -91,9 +93,10 @@ pub fn contract(module: &Module, entry: usize, options: &Options) -> Result<Cont
 fn gather(scan: &mut Scan) -> Vec<(facts::Clause, Vec<AccessId>)> {
     let mut all: Vec<(facts::Clause, Vec<AccessId>)> = Vec::new();
     for access in scan.accesses() {
-        for clause in
+        for mut clause in
             scan.checks(access).into_iter().flat_map(|check| scan.facts.clauses(access, check)).collect::<Vec<_>>()
         {
+            clause.condition = lowest_terms(&mut scan.facts, clause.condition).unwrap_or(clause.condition);
             match all.iter_mut().find(|(known, _)| known.condition == clause.condition) {
                 Some((known, accesses)) => {
                     known.when.retain(|test| clause.when.contains(test));
@@ -106,7 +109,7 @@ fn gather(scan: &mut Scan) -> Vec<(facts::Clause, Vec<AccessId>)> {
     // Comparing all pairs is for contracts that a person would read.
     for index in (0..all.len()).rev().filter({
         let count = all.len();
-        move |_| count <= 512
+        move |_| count <= 256
     }) {
         if let Some(stronger) =
             (0..all.len()).find(|&other| other != index && implies(&mut scan.facts, &all[other].0, &all[index].0))
@@ -119,12 +122,30 @@ fn gather(scan: &mut Scan) -> Vec<(facts::Clause, Vec<AccessId>)> {
     all
 }
 
+/// `8 * floor(n / 4) <= 800` as `n <= 403`, so that clauses on one term can be compared.
+fn lowest_terms(facts: &mut Facts, condition: Condition) -> Option<Condition> {
+    let (Condition::Nonnegative(margin), algebra) = (condition, &mut facts.algebra) else { return None };
+    let margin = algebra.quotient(margin, Expr::of(algebra.content(margin).max(1)))?;
+    let limited = algebra.scale(margin.without_constant(), -1)?;
+    let Some(AtomKind::Quotient { of, by, .. }) = algebra.kind(limited) else {
+        return Some(Condition::Nonnegative(margin));
+    };
+    let most = algebra.scale(by, margin.constant.checked_add(1)?)?.plus(-1)?;
+    let margin = algebra.sub(most, of).filter(|_| by.as_constant().is_some()).unwrap_or(margin);
+    Some(Condition::Nonnegative(margin))
+}
+
 fn implies(facts: &mut Facts, stronger: &facts::Clause, weaker: &facts::Clause) -> bool {
     let algebra = &mut facts.algebra;
     stronger.when.iter().all(|test| weaker.when.contains(test))
         && match (stronger.condition, weaker.condition) {
             (Condition::Nonnegative(a), Condition::Nonnegative(b)) => {
-                algebra.sub(b, a).is_some_and(|gap| algebra.range(gap).low >= 0)
+                let shares = algebra.atoms_of(a).any(|atom| algebra.mentions(b, atom));
+                shares
+                    && algebra.sub(b, a).is_some_and(|gap| {
+                        facts.algebra.range(gap).low >= 0
+                            || facts.algebra.terms(gap).len() <= 3 && facts.is_never_negative(gap)
+                    })
             }
             (Condition::MultipleOf(a, larger), Condition::MultipleOf(b, smaller)) => {
                 larger >= smaller && algebra.sub(a, b).and_then(|gap| facts.residue(gap, smaller)) == Some(Expr::of(0))
@@ -156,6 +177,9 @@ fn text(facts: &mut Facts, clause: &facts::Clause) -> (Kind, String) {
                 // A number that is read as signed, and is below its sign bit.
                 (_, Some(0x7fff_ffff | 0x4000_0000_0000_0000)) if is_input => {
                     (Kind::NoWrapping, format!("{} >= 0", facts.text(lesser)))
+                }
+                (_, Some(most @ 0x4000_0000..0x7fff_ffff)) if is_input => {
+                    (Kind::NoWrapping, format!("0 <= {} <= {most}", facts.text(lesser)))
                 }
                 (_, Some(most @ 0x100_0000..)) if (most as u64 + 1).is_power_of_two() => {
                     (Kind::NoWrapping, format!("{} < {}", facts.text(lesser), facts.text(Expr::of(most + 1))))

@@ -101,9 +101,9 @@ impl<'a> Scan<'a> {
     }
 
     /// The unstated things that decide where an access goes, and how large its object is.
-    pub fn causes(&self, access: AccessId) -> Causes {
+    pub fn causes(&self, access: AccessId, iterations: &[u64]) -> Causes {
         let size = self.object(access).and_then(|object| self.kernel.body.objects[object].size);
-        Dependence::of_access(self.kernel, self.stated, access).causes
+        Dependence::of_access(self.kernel, self.stated, access, iterations).causes
             | Dependence::of(self.kernel, self.stated, size).causes
     }
 

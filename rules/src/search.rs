@@ -156,8 +156,12 @@ impl Scan<'_> {
             let changes = inputs.flat_map(|input| {
                 constants.iter().copied().chain([0, 1, 64 * AMPLE]).map(move |bits| (Some(input), bits))
             });
-            let changes =
-                depends.is_loaded.then_some([(None, 1), (None, 0x4700_0000)]).into_iter().flatten().chain(changes);
+            let changes = depends
+                .is_loaded
+                .then_some([(None, 0x4700_0000), (None, 1), (None, 0xc700_0000)])
+                .into_iter()
+                .flatten()
+                .chain(changes);
             let better = changes.take(MAX_STEERING_RUNS.saturating_sub(runs)).find_map(|(input, bits)| {
                 runs += 1;
                 let mut plan = best.plan(Effort::GLANCE);

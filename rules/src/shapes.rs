@@ -99,6 +99,6 @@ fn suggested(facts: &Facts, assessments: &[Assessment], axes: usize) -> Option<[
             .get(fitting.checked_sub(1)?)
             .filter(|_| fitting < sides.len() || axes == 1 && !fits([2 * MAX_INVOCATIONS, 1, 1]))?;
     }
-    (size != [1; 3] && size.iter().product::<u32>() <= MAX_INVOCATIONS && kernel.body.required_size.is_none())
+    (size[0] > 1 && size.iter().product::<u32>() <= MAX_INVOCATIONS && kernel.body.required_size.is_none())
         .then_some(size)
 }

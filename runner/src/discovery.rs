@@ -65,7 +65,7 @@ pub fn findings(
 
 /// Whether the launch file alone decides where an access goes.
 fn follows_from(kernel: &Kernel, stated: &Setting, id: AccessId) -> bool {
-    let causes = Dependence::of_access(kernel, stated, id).causes - Causes::SUBGROUP_SIZE;
+    let causes = Dependence::of_access(kernel, stated, id, &[]).causes - Causes::SUBGROUP_SIZE;
     // Data that went through workgroup memory may have come from any buffer that the kernel reads.
     let is_content_stated = || {
         kernel.body.accesses.iter().filter(|&(id, access)| access.reads() && kernel.space(id) == Space::Global).all(

@@ -66,16 +66,24 @@ fn human((kernel, contract): &(KernelId, Contract)) -> String {
         Some(false) => format!("{}  [BROKEN]", clause.text),
         None => clause.text.clone(),
     };
-    let clauses: Vec<_> = contract.clauses.iter().map(clause).collect();
+    let [clauses, against_wrapping] = [false, true].map(|wanted| {
+        contract.clauses.iter().filter(|clause| clause.against_wrapping == wanted).map(clause).collect::<Vec<_>>()
+    });
     let mut text = inert(&kernel.to_string()) + "\n";
-    for (heading, lines) in [("parameters", &contract.parameters), ("requires", &clauses), ("needs", &contract.needs)] {
+    for (heading, lines) in [
+        ("parameters", &contract.parameters),
+        ("requires", &clauses),
+        ("and, so that no index wraps", &against_wrapping),
+        ("needs", &contract.needs),
+    ] {
         if !lines.is_empty() {
             let _ = writeln!(text, "  {heading}:");
             lines.iter().for_each(|line| text += &format!("    {}\n", inert(line)));
         }
     }
     let _ = match contract.uncovered_accesses {
-        0 if clauses.is_empty() => writeln!(text, "  requires nothing of its launch"),
+        _ if let Some(cause) = &contract.incomplete => writeln!(text, "  could not be analysed: {cause}"),
+        0 if contract.clauses.is_empty() => writeln!(text, "  requires nothing of its launch"),
         0 => writeln!(text, "  no access is left uncovered"),
         uncovered => writeln!(text, "  no clause covers {}", count(uncovered, "access")),
     };
@@ -90,6 +98,7 @@ fn json_object((kernel, contract): &(KernelId, Contract)) -> serde_json::Value {
             "parameters": contract.parameters,
             "clauses": clauses.collect::<Vec<_>>(),
             "needs": contract.needs,
+            "incomplete": contract.incomplete,
             "uncovered_accesses": contract.uncovered_accesses,
         }),
     )

@@ -15,8 +15,6 @@ use crate::ir::{BlockId, Builtin, Op, Value};
 const QUERY_STEPS: u32 = 160;
 /// How many guards are tried for one atom.
 const MAX_GUARDS: usize = 4;
-/// The size of an ordinary workgroup.
-const ORDINARY: u64 = 64;
 /// A constant this large comes from the width of a type, and not from the program.
 const ASTRONOMIC: i128 = 1 << 29;
 
@@ -69,27 +67,6 @@ impl Facts<'_> {
         })
     }
 
-    /// Whether a side condition on the arguments rules out ordinary launches, so that it would be no use as a clause.
-    fn is_ordinarily_negative(&mut self, margin: Expr) -> bool {
-        if self.algebra.range(margin).low >= 0 || margin.constant >= ASTRONOMIC as i64 {
-            return false;
-        }
-        let terms = margin.without_constant();
-        let value = self.ordinary_values.get(&terms).copied().unwrap_or_else(|| self.ordinary_value(terms));
-        self.ordinary_values.insert(terms, value);
-        value.is_some_and(|value| value + i128::from(margin.constant) < 0)
-    }
-
-    /// The value of a formula with ordinary arguments, if it has any arguments.
-    fn ordinary_value(&self, formula: Expr) -> Option<i128> {
-        let [defaults, ordinary] = self.ordinary.get_or_init(|| {
-            let defaults = self.setting.with_workgroup(self.kernel, [ORDINARY as u32, 1, 1]);
-            let ordinary = defaults.with_arguments(self.kernel, 4 * ORDINARY);
-            [defaults, ordinary]
-        });
-        self.evaluate(formula, ordinary).filter(|_| self.evaluate(formula, defaults).is_none())
-    }
-
     /// A proof that `expr` is not negative, without a clause of its own.
     pub(super) fn prove_in_full(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
         self.nonnegative(expr, guards, Self::prove)
@@ -123,6 +100,13 @@ impl Facts<'_> {
         let gains = self.algebra.all_terms(margin).any(|term| self.algebra.term_range(term).high > 0);
         self.prove(margin, guards)
             .or_else(|| gains.then(|| self.ledger.need(Node::Clause(Condition::Nonnegative(margin)))))
+    }
+
+    /// Whether a formula is not negative in any launch.
+    pub fn is_never_negative(&mut self, formula: Expr) -> bool {
+        self.steps_left += QUERY_STEPS as usize;
+        let negated = self.algebra.scale(formula, -1).and_then(|negated| self.upper(negated, Guards::NONE, NUMBER));
+        negated.is_some_and(|bound| bound.formula.constant <= 0 && bound.needs == Need::NOTHING)
     }
 
     /// A proof that `expr` is not negative.
@@ -609,6 +593,8 @@ impl Facts<'_> {
             (_, ..=0) => true,
             (0.., _) => false,
             _ if self.is_astronomic(a.formula) || self.is_astronomic(b.formula) => self.is_astronomic(b.formula),
+            _ if self.makes_redundant(a.formula, b.formula) => true,
+            _ if self.makes_redundant(b.formula, a.formula) => false,
             _ => match self.algebra.factored_extreme(a.formula, b.formula, true) {
                 Some(formula) => return Some(Bound { formula, needs: self.ledger.both(a.needs, b.needs) }),
                 None => true,

@@ -48,26 +48,34 @@ struct Walk<'a> {
     pending: Vec<(Value, bool)>,
     /// Whether the tests that end a loop count for the values that it carries.
     follows_loop_tests: bool,
+    /// The loops that are in their first iteration, where their phis hold what they came in with.
+    just_entered: &'a [BlockId],
+    has_clamped_argument: bool,
 }
 
 impl Dependence {
     /// What `values` depend on, the tests that decide how far their loops run included.
     pub fn of(kernel: &Kernel, setting: &Setting, values: impl IntoIterator<Item = Value>) -> Self {
-        Walk::run(kernel, setting, values, true)
+        Walk::run(kernel, setting, values, true, &[])
     }
 
     /// What `values` are computed from in one iteration.
     pub fn of_data(kernel: &Kernel, setting: &Setting, values: impl IntoIterator<Item = Value>) -> Self {
-        Walk::run(kernel, setting, values, false)
+        Walk::run(kernel, setting, values, false, &[])
     }
 
     /// What decides where an access goes: its address, and those guards that limit the ids and counters in it.
     /// Other guards only decide whether it is reached.
-    pub fn of_access(kernel: &Kernel, setting: &Setting, id: AccessId) -> Self {
+    ///
+    /// `iterations` says how often each loop around it has gone round, the outermost first, where that is known.
+    pub fn of_access(kernel: &Kernel, setting: &Setting, id: AccessId, iterations: &[u64]) -> Self {
         let access = &kernel.body.accesses[id];
-        let mut index = Self::of(kernel, setting, kernel.body.operands(access.inst));
+        let loops = kernel.cfg.loops_around(access.block).zip(iterations.iter().rev());
+        let just_entered: Vec<BlockId> =
+            loops.filter(|&(_, &iteration)| iteration == 0).map(|(header, _)| header).collect();
+        let mut index = Walk::run(kernel, setting, kernel.body.operands(access.inst), true, &just_entered);
         for test in Self::tests_before(kernel, access.block) {
-            let test = Self::of_data(kernel, setting, [test]);
+            let test = Walk::run(kernel, setting, [test], false, &just_entered);
             let shares =
                 test.local_axes & index.local_axes != 0 || test.loops.iter().any(|header| index.loops.contains(header));
             // A test on a sum with another id or counter in it is passed by every value of the index, sooner or later.
@@ -129,17 +137,32 @@ impl Walk<'_> {
         setting: &Setting,
         values: impl IntoIterator<Item = Value>,
         follows_loop_tests: bool,
+        just_entered: &[BlockId],
     ) -> Dependence {
         let (seen, pending) = (
             FixedBitSet::with_capacity(2 * kernel.body.insts.len()),
             values.into_iter().map(|value| (value, false)).collect(),
         );
-        let mut walk = Walk { kernel, setting, found: Dependence::default(), seen, pending, follows_loop_tests };
+        let mut walk = Walk {
+            kernel,
+            setting,
+            found: Dependence::default(),
+            seen,
+            pending,
+            follows_loop_tests,
+            just_entered,
+            has_clamped_argument: false,
+        };
         while let Some((value, is_clamped)) = walk.pending.pop() {
             if !walk.seen.put(2 * value.index() + usize::from(is_clamped)) {
                 walk.visit(value, is_clamped);
             }
         }
+        // An argument that only scales clamped data adds nothing to what the data can do.
+        walk.unless_stated(
+            !walk.has_clamped_argument || walk.found.causes.contains(Causes::CLAMPED_DATA),
+            Causes::ARGUMENT,
+        );
         walk.found
     }
 
@@ -155,14 +178,10 @@ impl Walk<'_> {
             // Where an object lies is no cause: offsets count from its base.
             Op::Input(..) if kernel.origin(value).is_some() => {}
             Op::Input(..) | Op::Spec(_) | Op::SizeOf(_) => {
-                let cause = if let Op::Spec(_) = body.op(value) {
-                    Causes::SPEC
-                } else if is_clamped {
-                    data
-                } else {
-                    Causes::ARGUMENT
-                };
-                self.unless_stated(setting.leaf(kernel, value).is_some(), cause);
+                let cause = if let Op::Spec(_) = body.op(value) { Causes::SPEC } else { Causes::ARGUMENT };
+                let is_stated = setting.leaf(kernel, value).is_some();
+                self.has_clamped_argument |= is_clamped && !is_stated && cause == Causes::ARGUMENT;
+                self.unless_stated(is_stated || is_clamped && cause == Causes::ARGUMENT, cause);
                 self.found.inputs.push(value);
             }
             Op::Builtin(builtin) => self.builtin(builtin),
@@ -175,6 +194,14 @@ impl Walk<'_> {
             Op::Phi(_) => {
                 let block = body.block_of(value);
                 self.pending.extend(merge_tests(kernel, block).into_iter().map(|test| (test, is_clamped)));
+                if self.just_entered.contains(&block) {
+                    let entering = body
+                        .operands(value)
+                        .into_iter()
+                        .zip(kernel.cfg.predecessors(block))
+                        .filter(|&(_, &from)| from < block);
+                    return self.pending.extend(entering.map(|(start, _)| (start, is_clamped)));
+                }
                 if kernel.cfg.loop_end(block).is_some() && !self.found.loops.contains(&block) {
                     self.found.loops.push(block);
                     let exits = kernel.cfg.loop_exits(body, block).filter(|_| self.follows_loop_tests);

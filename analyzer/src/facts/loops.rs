@@ -242,16 +242,22 @@ impl Facts<'_> {
 
     /// The bits that a value can have, where all that a loop does to it is to toggle or mask them.
     fn toggled_bits(&self, phi: Value) -> Option<u64> {
-        let (body, mut bits) = (self.body, 0);
+        let (body, mut bits, mut most) = (self.body, 0, u64::MAX);
         let mut web: SmallVec<[Value; 16]> = SmallVec::from_slice(&[phi]);
         for index in 0..MAX_STEP_SEARCH as usize / 4 {
-            let Some(&value) = web.get(index) else { return Some(bits) };
+            let Some(&value) = web.get(index) else { return Some(bits).filter(|&bits| bits <= most) };
             let operands = match body.op(value) {
                 Op::Phi(_) => body.operands(value),
                 Op::Select(_, yes, no) => SmallVec::from_slice(&[yes, no]),
                 Op::Binary(BinaryOp::Xor | BinaryOp::Or, a, b) => SmallVec::from_slice(&[a, b]),
                 Op::Binary(BinaryOp::And | BinaryOp::URem, _, limit) => {
                     SmallVec::from_slice(&[body.constant(limit).map(|_| limit)?])
+                }
+                // `1 - x` toggles too, as long as `x` has no other bits.
+                Op::Binary(BinaryOp::Sub, ones, x) => {
+                    most = most
+                        .min(body.constant(ones).filter(|ones| ones.checked_add(1).is_some_and(u64::is_power_of_two))?);
+                    SmallVec::from_slice(&[ones, x])
                 }
                 Op::Const(own) => {
                     bits |= if own == 0 { 0 } else { mask(64 - own.leading_zeros() as u8) };

@@ -17,6 +17,7 @@ mod guards;
 mod interval;
 mod loops;
 mod needs;
+mod ordinary;
 mod polynomial;
 mod values;
 
@@ -52,9 +53,7 @@ pub struct Facts<'a> {
     shrinking: FxHashMap<Value, values::Symbol>,
     /// The objects whose size the kernel itself asks for.
     read_sizes: Vec<ObjectId>,
-    /// The setting with default constants, and that with ordinary arguments too.
-    ordinary: std::cell::OnceCell<[Setting; 2]>,
-    ordinary_values: FxHashMap<Expr, Option<i128>>,
+    ordinary: ordinary::Ordinary,
     ledger: needs::Ledger,
     guards: guards::Tree,
     bounds: FxHashMap<(Expr, Guards, bounds::Aim), Option<bounds::Bound>>,
@@ -77,7 +76,6 @@ impl<'a> Facts<'a> {
             shrinking: FxHashMap::default(),
             read_sizes: Vec::new(),
             ordinary: Default::default(),
-            ordinary_values: FxHashMap::default(),
             ledger: needs::Ledger::default(),
             guards: guards::Tree::new(body.blocks.len()),
             bounds: FxHashMap::with_capacity_and_hasher(2 * body.accesses.len(), Default::default()),

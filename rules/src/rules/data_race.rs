@@ -85,7 +85,7 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
 
 fn level(scan: &Scan, pair: [AccessId; 2], race: &Race, seen: &Observation) -> Option<Level> {
     let mut causes = pair.into_iter().fold(Causes::empty(), |causes, access| {
-        causes | Dependence::of_access(scan.kernel, scan.stated, access).causes
+        causes | Dependence::of_access(scan.kernel, scan.stated, access, &[]).causes
     });
     // Loaded indices may all differ, unless there are more invocations than places for them.
     let places = race.samples[1].end.map(|end| end as u64 / race.samples[1].width.max(1));

@@ -36,6 +36,7 @@ with `host_memory = true` has no such findings.
 };
 
 /// The method that a kernel's closure is written in.
+#[derive(PartialEq)]
 struct Method {
     class: String,
     name: String,
@@ -217,7 +218,10 @@ fn methods_in(name: &str) -> Vec<Method> {
             takes_table: name[open..end].contains("**") || name[open..end].contains("* const*"),
         })
     };
-    scopes.filter_map(method).collect()
+    let mut methods: Vec<Method> = scopes.filter_map(method).collect();
+    // A closure's type comes up again among the kernel's parameters.
+    methods.dedup();
+    methods
 }
 
 /// The identifier at the end of `text`, without template arguments, and what comes before it.

@@ -1,4 +1,4 @@
-use kscan_analyzer::eval::{Fill, Run, Sample, Slice, Watch};
+use kscan_analyzer::eval::{Fill, Race, Run, Sample, Slice, Watch};
 use kscan_analyzer::facts::{Causes, Check, Dependence, Traits, Undecided};
 use kscan_analyzer::ir::{AccessId, ObjectId, ObjectKind, Op, Space, SpecId, UnaryOp, Value};
 
@@ -107,7 +107,7 @@ fn is_likely(scan: &Scan, access: AccessId, rounds_floats: bool) -> bool {
 /// Searches harder for a fault of some accesses to one object.
 fn pursue(scan: &Scan, accesses: &[AccessId], first: &Observation) -> Option<Observation> {
     let hopeful =
-        accesses.iter().rev().step_by(accesses.len().div_ceil(3)).map(|&access| (access, scan.causes(access)));
+        accesses.iter().rev().step_by(accesses.len().div_ceil(3)).map(|&access| (access, scan.causes(access, &[])));
     let (access, causes) = hopeful.into_iter().find(|&(access, causes)| level(scan, access, causes).is_some())?;
     let has_fault = |run: &Run| accesses.iter().any(|access| run.out_of_bounds.contains_key(access));
     let is_reached = first.run.reached.contains_key(&access);
@@ -180,7 +180,7 @@ fn judge(scan: &mut Scan, seen: &Observation, judged: &mut Vec<AccessId>) {
             continue;
         }
         judged.push(access);
-        let causes = scan.causes(access);
+        let causes = scan.causes(access, &sample.iterations);
         let Some(mut level) = level(scan, access, causes) else { continue };
         let is_binding = sample
             .object
@@ -191,19 +191,24 @@ fn judge(scan: &mut Scan, seen: &Observation, judged: &mut Vec<AccessId>) {
         if scan.joins_finding(Rule::OutOfBounds, level, access) {
             continue;
         }
-        if let Some(object) = sample.object.filter(|_| causes.contains(Causes::WORKGROUP_SIZE)) {
-            let slice =
-                Slice::new(scan.kernel, Watch { accesses: scan.accesses_of(object).collect(), ..Watch::default() });
-            if !scan.in_every_shape(&slice, seen, |run| {
-                run.out_of_bounds.values().any(|other| other.object == sample.object)
-            }) {
-                safe_in_some_shape.push(sample.object);
-                continue;
-            }
+        if causes.contains(Causes::WORKGROUP_SIZE) && has_safe_shape(scan, seen, access) {
+            safe_in_some_shape.push(sample.object);
+            continue;
         }
         let finding = describe(scan, level, causes, access, seen, sample);
         scan.report(sample.object, finding);
     }
+}
+
+/// A shape in which the access fits but something else goes wrong is not one that the kernel is meant for.
+fn has_safe_shape(scan: &Scan, seen: &Observation, access: AccessId) -> bool {
+    let accesses = &scan.kernel.body.accesses;
+    let watched = scan.object(access).map_or(vec![access], |object| scan.accesses_of(object).collect());
+    let slice = Slice::new(scan.kernel, Watch { accesses: watched, sharing: true, ..Watch::default() });
+    let is_harmful = |(&(first, second), race): (&(AccessId, AccessId), &Race)| {
+        !race.is_lockstep && (accesses[first].reads() || accesses[second].reads())
+    };
+    !scan.in_every_shape(&slice, seen, |run| !run.out_of_bounds.is_empty() || run.races.iter().any(is_harmful))
 }
 
 /// The size of one element: the declared one, or else that of the narrowest access.

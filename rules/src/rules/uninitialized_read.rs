@@ -1,10 +1,11 @@
 use kscan_analyzer::eval::{Run, Sample, Slice, Watch};
 use kscan_analyzer::facts::{Causes, Dependence};
-use kscan_analyzer::ir::{AccessId, AccessKind};
+use kscan_analyzer::ir::{AccessId, AccessKind, Space};
 
 use super::About;
 use crate::scan::Scan;
 use crate::search::{Effort, Observation, Plan};
+use crate::shapes::Basis;
 use crate::{Level, Rule, Subject, wording};
 
 pub const ABOUT: About = About {
@@ -37,7 +38,8 @@ const MAX_FOLLOWED: usize = 4;
 
 pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
     let (mut followed, mut with_values) = (Vec::new(), None);
-    for seen in survey {
+    let steered = survey.first().and_then(|first| reach_never_written(scan, first));
+    for seen in survey.iter().chain(&steered) {
         for (&access, sample) in &seen.run.unwritten {
             // Where the write comes too late or goes astray, that is the bug.
             let is_explained = seen
@@ -68,6 +70,22 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
     }
 }
 
+/// A run that gets to a read of an object that no store writes, if the first run did not.
+fn reach_never_written(scan: &Scan, first: &Observation) -> Option<Observation> {
+    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let is_never_written = |object| {
+        scan.accesses_of(object)
+            .all(|access| body.accesses[access].is_plain && body.accesses[access].kind != AccessKind::Write)
+    };
+    let objects = body.objects.iter().filter(|(_, object)| object.space == Space::Workgroup && !object.is_initialized);
+    let read = objects
+        .filter(|&(object, _)| is_never_written(object))
+        .find_map(|(object, _)| scan.accesses_of(object).next())?;
+    (first.run.unwritten.is_empty() && scan.shapes.basis != Basis::Guessed).then_some(())?;
+    let slice = Slice::new(kernel, Watch { accesses: vec![read], sharing: true, ..Watch::default() });
+    Some(scan.steer(&slice, scan.observe(&slice, &first.plan(Effort::GLANCE)), read))
+}
+
 /// Nothing is chosen to leave memory unwritten: each store that might reach the bytes must owe nothing to a choice.
 fn level(scan: &Scan, read: AccessId, sample: &Sample, seen: &Observation) -> Option<Level> {
     let (kernel, body) = (scan.kernel, &scan.kernel.body);
@@ -75,7 +93,7 @@ fn level(scan: &Scan, read: AccessId, sample: &Sample, seen: &Observation) -> Op
     let may_reach = |&store: &AccessId| {
         let assessment = scan.assessment(store);
         let range = assessment.offset.map(|offset| scan.facts.algebra.range(offset));
-        let end = assessment.end.and_then(|end| scan.facts.evaluate(end, &scan.usual)).or(range
+        let end = assessment.end.and_then(|end| scan.facts.evaluate(end, scan.stated)).or(range
             .zip(body.constant(body.accesses[store].width))
             .map(|(range, width)| range.high + i128::from(width)));
         let in_one_loop = kernel
@@ -88,17 +106,19 @@ fn level(scan: &Scan, read: AccessId, sample: &Sample, seen: &Observation) -> Op
             && end.is_none_or(|end| end > sample.offset.into())
     };
     let stores: Vec<AccessId> = scan.accesses_of(sample.object?).filter(may_reach).collect();
-    let mut causes = Dependence::of_access(kernel, scan.stated, read).causes;
+    let mut causes = Dependence::of_access(kernel, scan.stated, read, &[]).causes;
     // Where nothing can have written any of it, the index does not matter.
     if !scan.accesses_of(sample.object?).any(|store| body.accesses[store].kind == AccessKind::Write) {
         causes = Causes::empty();
+    } else if scan.stated.workgroup.is_none() {
+        causes |= Causes::WORKGROUP_SIZE;
     }
     for store in stores {
         let own_tests = Dependence::tests_before(kernel, body.accesses[store].block)
             .into_iter()
             .filter(|test| !shared_tests.contains(test));
         causes |= Dependence::of(kernel, scan.stated, own_tests).causes
-            | Dependence::of_access(kernel, scan.stated, store).causes;
+            | Dependence::of_access(kernel, scan.stated, store, &[]).causes;
     }
     let is_partial = seen.run.divergences.values().any(|divergence| divergence.goes_to.is_some());
     scan.level(causes).filter(|_| !causes.intersects(Causes::CLAMPED_DATA | Causes::SUBGROUP_SIZE) && !is_partial)

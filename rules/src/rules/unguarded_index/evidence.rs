@@ -97,7 +97,13 @@ fn limit(scan: &mut Scan, margin: Expr, test: Value) -> Option<Limit> {
     (traits.contains(Traits::GROUP) && !traits.intersects(Traits::DATA | Traits::WILD)).then_some(())?;
     let negated = varying(algebra, margin);
     let (index, length) = (algebra.scale(negated, -1)?, algebra.sub(margin, negated)?.without_constant());
-    let is_argument = matches!(algebra.kind(length), Some(AtomKind::Given(value)) if matches!(scan.kernel.body.op(value), Op::Input(..)));
+    let is_size = |atom| matches!(algebra[atom].kind, AtomKind::Size(_));
+    let is_argument = match algebra.kind(length)? {
+        AtomKind::Given(value) => matches!(scan.kernel.body.op(value), Op::Input(..)),
+        // The length of a runtime array.
+        AtomKind::Quotient { of, .. } => algebra.atoms_of(of).all(is_size),
+        _ => false,
+    };
     (is_argument && algebra.range(index).low >= 0).then_some(Limit { index, length, slack: margin.constant + 1, test })
 }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use kscan_analyzer::eval::{Slice, Watch};
 use kscan_analyzer::facts::{AtomKind, Expr};
-use kscan_analyzer::ir::{AccessId, Value};
+use kscan_analyzer::ir::{AccessId, Op, Value};
 
 use super::About;
 use crate::scan::Scan;
@@ -46,6 +46,8 @@ an `out-of-bounds` error. The kernel must contradict itself in one of these ways
 
 /// How many suspicions of one kernel get a search for a witness.
 const MAX_SEARCHED: usize = 8;
+/// For a buffer whose length the kernel asks for: a few elements of any usual size.
+const MEASURED_BYTES: u64 = 48;
 
 pub fn check(scan: &mut Scan) {
     let mut searched = 0;
@@ -71,19 +73,29 @@ fn inputs(scan: &Scan, formula: Expr) -> Vec<Value> {
         .collect()
 }
 
+fn plan(scan: &Scan, length: u64) -> Plan {
+    let mut plan = scan.plan(length, Effort::GLANCE);
+    for inst in scan.kernel.body.insts.values() {
+        if let Op::SizeOf(measured) = inst.op {
+            Rc::make_mut(&mut plan.setting).set_size(scan.kernel, measured, MEASURED_BYTES);
+        }
+    }
+    plan
+}
+
 /// Gives the buffer the size that the kernel means it to have, for small lengths, and looks for an access past it.
 fn search(scan: &Scan, suspicion: &Suspicion) -> Option<Observation> {
     let (kernel, access, object) = (scan.kernel, suspicion.access, scan.object(suspicion.access)?);
     let slice = Slice::new(kernel, Watch { accesses: vec![access], ..Watch::default() });
     // Code that runs only past a length, such as the filling of padding, is meant to.
-    if !scan.observe(&slice, &scan.plan(crate::search::AMPLE, Effort::GLANCE)).run.reached.contains_key(&access) {
+    if !scan.observe(&slice, &plan(scan, crate::search::AMPLE)).run.reached.contains_key(&access) {
         return None;
     }
     let longer = inputs(scan, suspicion.size).into_iter().map(|input| (1, Some(input), 0));
     let is_strict = matches!(suspicion.evidence, Evidence::AdmitsLength { .. });
     let next_group = is_strict.then_some((1, None, 1));
     [(1, None, 0), (3, None, 0)].into_iter().chain(longer).chain(next_group).find_map(|(length, longer, group)| {
-        let mut plan = Plan { group: [group; 3], ..scan.plan(length, Effort::GLANCE) };
+        let mut plan = Plan { group: [group; 3], ..plan(scan, length) };
         let setting = Rc::make_mut(&mut plan.setting);
         setting.groups = Some([group + 1; 3]);
         longer.into_iter().for_each(|input| setting.set_input(kernel, input, 3));
