@@ -135,7 +135,8 @@ impl Evidence<'_> {
             None => format!("address {:#x}", fault.detail),
         };
         let fits = |&(region, offset): &(usize, i64)| {
-            u64::try_from(offset).is_ok_and(|offset| offset + site.bytes.end <= self.watch.regions[region].size)
+            u64::try_from(offset)
+                .is_ok_and(|offset| offset.saturating_add(site.bytes.end) <= self.watch.regions[region].size)
         };
         let (rule, why) = match region {
             _ if is_misaligned => {
@@ -147,8 +148,11 @@ impl Evidence<'_> {
                 (Rule::HostPointer, ", which this device could reach and most cannot".to_owned())
             }
             _ if is_host => (Rule::HostPointer, String::new()),
-            _ if place.as_ref().is_some_and(fits) => {
+            _ if site.has_length && place.as_ref().is_some_and(fits) => {
                 (Rule::OutOfBounds, ", by an index outside an array in it".to_owned())
+            }
+            Some(region) if place.is_some_and(|(_, offset)| (0..region.size as i64).contains(&offset)) => {
+                (Rule::OutOfBounds, format!(" and on, past its {}", counted(region.size, "byte")))
             }
             Some(region) => (Rule::OutOfBounds, format!(", which has {}", counted(region.size, "byte"))),
             None => (Rule::OutOfBounds, ", which is out of bounds".to_owned()),

@@ -35,6 +35,8 @@ pub(crate) struct Site {
     pub writes: bool,
     /// The bytes that must be in bounds. Compilers widen loads, so this can be less than the access.
     pub bytes: Range<u64>,
+    /// Where the launch does not decide the length, `bytes` is the first byte.
+    pub has_length: bool,
     pub alignment: u32,
     /// The access must lie inside one of these.
     pub regions: Vec<usize>,
@@ -98,7 +100,7 @@ impl Watch {
         for ((position, writes), accesses) in by_instruction {
             let first = &kernel.body.accesses[accesses[0]];
             let width = |&id: &AccessId| setting.value(kernel, kernel.body.accesses[id].width);
-            let width = accesses.iter().map(width).min().flatten();
+            let width = accesses.iter().map(width).reduce(|a, b| a.filter(|_| a == b)).flatten();
             // A copy of no bytes may have any address.
             if width == Some(0) {
                 continue;
@@ -122,6 +124,7 @@ impl Watch {
                 bytes: used.unwrap_or(whole),
                 alignment: if first.alignment.is_power_of_two() { first.alignment } else { 1 },
                 regions,
+                has_length: width.is_some(),
                 has_object,
                 is_exhaustive,
                 may_be_global: first.space.is_none_or(|space| space == Space::Global),

@@ -28,6 +28,25 @@ const GATHER_PTX: &str = ".version 7.0 .target sm_60 .address_size 64
         ret;
     }";
 
+/// An OpenCL kernel of one invocation, with `%data` and `%other` as its buffers and `%first` loaded from `%data`.
+fn opencl_kernel(body: &str, args: &str) -> Project {
+    let text = format!(
+        "OpCapability Addresses OpCapability Kernel OpCapability Int64
+        OpMemoryModel Physical64 OpenCL OpEntryPoint Kernel %kernel \"run\"
+        %void = OpTypeVoid %bool = OpTypeBool %word = OpTypeInt 32 0 %zero = OpConstant %word 0
+        %pointer = OpTypePointer CrossWorkgroup %word %signature = OpTypeFunction %void %pointer %pointer
+        %kernel = OpFunction %void None %signature
+        %data = OpFunctionParameter %pointer %other = OpFunctionParameter %pointer
+        %start = OpLabel %first = OpLoad %word %data {body} OpReturn OpFunctionEnd"
+    );
+    let project = Project::with("a.spvasm", text);
+    let mut assembler = Command::new("spirv-as");
+    assembler.args(["--target-env", "spv1.2", "a.spvasm", "-o", "a.spv"]).current_dir(project.path(""));
+    Run::of(assembler.envs(Drivers::Cpu.environment())).expect(0, "");
+    project.write("launch.toml", format!("[[launch]]\nkernel = \"run\"\nworkgroup = [1]\ngroups = [1]\nargs = {args}"));
+    project
+}
+
 /// A project with a compute shader in `a.spv`, and one launch of it in `launch.toml`.
 fn shader(source: &str, launch: &str) -> Project {
     let project = Project::with("a.comp", format!("#version 450\n{source}"));
@@ -206,4 +225,45 @@ fn a_buffer_that_the_device_cannot_hold_is_not_run() {
     let project = shader(source, "bindings = [{ set = 0, binding = 0, buffer = 1000000000000000 }]");
     let run = Drivers::Cpu.confirm(&project.path(""), "a.spv --launch launch.toml");
     run.expect(1, "not run on").expect(1, "bytes of memory, and the device can give");
+}
+
+#[test]
+fn all_checks_a_copy_whose_length_comes_from_data() {
+    let copy = |length| {
+        let args = format!("[{{ buffer = 64, values = [{length}] }}, {{ buffer = 16 }}]");
+        watch_all(&opencl_kernel("OpCopyMemorySized %other %data %first", &args))
+    };
+    copy(16).expect(0, "1 kernel ran with 3 sites watched").expect_no("error[");
+    copy(17).expect(1, "write byte 0 of argument 1 and on, past its 16 bytes");
+}
+
+#[test]
+fn a_loop_that_never_ends_is_cut_short() {
+    let wait = "OpBranch %loop %loop = OpLabel %seen = OpLoad %word %other Volatile
+        %waits = OpIEqual %bool %seen %zero OpBranchConditional %waits %loop %end %end = OpLabel";
+    watch_all(&opencl_kernel(wait, "[{ buffer = 4 }, { buffer = 4 }]")).expect(0, "a loop did not end");
+}
+
+/// A loop with no way out has no branch that fuel could turn.
+#[test]
+fn a_kernel_that_hangs_costs_only_its_own_run() {
+    let spin = "OpBranch %loop %loop = OpLabel OpStore %other %first Volatile OpBranch %loop %end = OpLabel";
+    let project = opencl_kernel(spin, "[{ buffer = 4 }, { buffer = 4 }]");
+    project.write("b.spv", fs::read(opencl_kernel("", "[]").path("a.spv")).unwrap());
+    let run =
+        Drivers::Cpu.confirm(&project.path(""), "--all a.spv b.spv --launch launch.toml --time-limit 20 --jobs 1");
+    run.expect(0, "the driver gave no answer in 20s").expect(0, "1 kernel ran").expect(0, "1 kernel did not run");
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn gpu_a_loop_that_never_ends_is_cut_short() {
+    let ptx = ".version 7.0 .target sm_60 .address_size 64
+        .visible .entry wait(.param .u64 flag) {
+            .reg .b32 %seen; .reg .b64 %flag; .reg .pred %waits;
+            ld.param.u64 %flag, [flag];
+            again: ld.volatile.global.u32 %seen, [%flag]; setp.eq.u32 %waits, %seen, 0; @%waits bra again;
+            ret;
+        }";
+    Drivers::Gpu.confirm(&Project::with("a.ptx", ptx).path(""), "--all a.ptx").expect(0, "a loop did not end");
 }

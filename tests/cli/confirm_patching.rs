@@ -41,7 +41,7 @@ pub fn objection(module: &[u8], environment: &str) -> Option<String> {
 
 /// Patches one kernel of each module as `--all` does, and returns how many of the results are valid.
 fn assert_patches_are_valid(modules: &[PathBuf]) -> usize {
-    let (mut broken, mut valid, mut sites, mut watched) = (Vec::new(), 0, 0, 0);
+    let (mut broken, mut valid, mut refused, mut sites, mut watched) = (Vec::new(), 0, 0, 0, 0);
     for (path, seed) in modules.iter().zip(0..) {
         let bytes = fs::read(path).unwrap();
         let module = Module::parse(&bytes).unwrap();
@@ -51,7 +51,14 @@ fn assert_patches_are_valid(modules: &[PathBuf]) -> usize {
         let plan = Plan::new(&kernel, &setting, None, Fill::Word(0));
         let addresses = Addresses { device: 1 << 40, host: 1 << 44 };
         let patched = patch(&module, entry, &plan, &Watch::new(&kernel, &setting, &plan), addresses);
-        let patched = patched.unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
+        let patched = match patched {
+            Ok(patched) => patched,
+            Err(cause) => {
+                assert!(cause.contains("only compute") || cause.contains("32-bit"), "{}: {cause}", path.display());
+                refused += 1;
+                continue;
+            }
+        };
         sites += patched.coverage.len();
         watched += patched.coverage.iter().filter(|&&coverage| coverage != Coverage::None).count();
         // Vulkan has rules of its own, which a module may break and still be valid SPIR-V.
@@ -66,7 +73,7 @@ fn assert_patches_are_valid(modules: &[PathBuf]) -> usize {
         }
     }
     println!(
-        "{} modules: {valid} valid when patched, {} broken; {watched} of {sites} sites watched",
+        "{} modules: {valid} valid when patched, {} broken, {refused} not patched; {watched} of {sites} sites watched",
         modules.len(),
         broken.len()
     );

@@ -4,6 +4,7 @@ mod cuda;
 mod opencl;
 mod vulkan;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use kscan_analyzer::Module;
@@ -82,7 +83,10 @@ pub fn run(driver: &mut dyn Driver, device: &Device, job: &Job) -> Result<Outcom
 
     let module = Module::parse(&job.module).map_err(|cause| Failure::Unable(cause.to_string()))?;
     let patched = match &job.watch {
-        Some(watch) => patch::patch(&module, job.entry, plan, watch, addresses).map_err(Failure::Unable)?,
+        // A damaged module can make the patcher panic, which must not pass for a crash of the driver.
+        Some(watch) => catch_unwind(AssertUnwindSafe(|| patch::patch(&module, job.entry, plan, watch, addresses)))
+            .unwrap_or_else(|_| Err("internal error in kscan: the module could not be patched".to_owned()))
+            .map_err(Failure::Unable)?,
         None => Patched { code: job.module.clone(), kernel: None, coverage: Vec::new(), report_binding: None },
     };
     fill_buffers(driver, plan, addresses)?;

@@ -91,6 +91,8 @@ pub trait Emitter {
 /// Where an access goes, as its binary form computes it.
 pub struct Place {
     pub address: Number,
+    /// How many bytes a copy moves, which may be known only on the device.
+    pub length: Option<Number>,
     /// For each of the site's regions, its address, where the function can name it.
     pub bases: Vec<Option<Number>>,
     /// Whether it may rightly reach memory that no region stands for.
@@ -148,7 +150,11 @@ impl<'a> Checks<'a> {
         let is_inside = self.is_inside(code, site, place);
         let excess = code.apply_with(And, place.address, u64::from(site.alignment) - 1);
         let is_aligned = code.compare_with(Equal, excess, 0);
-        let is_good = code.both(is_inside, is_aligned);
+        let mut is_good = code.both(is_inside, is_aligned);
+        if let Some(length) = place.length {
+            let is_empty = code.compare_with(Equal, length, 0);
+            is_good = code.either(is_good, is_empty);
+        }
         let offset = match (place.coverage(site), place.bases.first()) {
             (Coverage::Offset, Some(&Some(base))) => Some(code.apply(Subtract, place.address, base)),
             _ => None,
@@ -174,9 +180,19 @@ impl<'a> Checks<'a> {
         for (&region, base) in site.regions.iter().zip(&place.bases) {
             let (region, Some(base)) = (&self.watch.regions[region], base) else { continue };
             if !matches!(region.base, Base::Block(Memory::Host, _)) {
-                let starts = region.size.saturating_add(1).saturating_sub(site.bytes.end - site.bytes.start);
-                let offset = code.apply(Subtract, first, *base);
-                let fits = code.compare_with(Below, offset, starts);
+                let (offset, past_end) = (code.apply(Subtract, first, *base), region.size.saturating_add(1));
+                let fits = match place.length {
+                    None => {
+                        code.compare_with(Below, offset, past_end.saturating_sub(site.bytes.end - site.bytes.start))
+                    }
+                    Some(length) => {
+                        let end = code.apply(Add, offset, length);
+                        let [starts, spans, ends] =
+                            [offset, length, end].map(|bytes| code.compare_with(Below, bytes, past_end));
+                        let neither_wraps = code.both(starts, spans);
+                        code.both(neither_wraps, ends)
+                    }
+                };
                 is_inside = code.either(is_inside, fits);
             }
         }

@@ -94,7 +94,7 @@ fn check_support(vulkan: &Vulkan, module: &SpirvModule, launch: &Launch) -> Resu
         inst.word(0) == ExecutionModel::GLCompute as u32 && inst.string(2).0.as_bytes() == launch.kernel.to_bytes()
     };
     let entry = instructions().filter(|inst| inst.is(Op::EntryPoint)).position(is_wanted);
-    entry.ok_or_else(|| "the runner runs only compute shaders".to_owned())
+    entry.ok_or_else(|| "the module has no such compute shader".to_owned())
 }
 
 /// The start and the size of the part of the block that a binding takes.

@@ -204,7 +204,13 @@ impl<'a> Function<'a> {
             variable_address(code, str::from_utf8(declared.name).ok()?, declared.space?, space)
         });
         let has_heap = || self.module.functions.iter().any(|function| function.name == b"malloc");
-        Some(Place { address, bases, has_other_places: !site.has_object && has_heap(), indices_fit: None })
+        Some(Place {
+            address,
+            length: None,
+            bases,
+            has_other_places: !site.has_object && has_heap(),
+            indices_fit: None,
+        })
     }
 }
 

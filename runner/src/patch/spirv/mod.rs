@@ -8,7 +8,7 @@ mod places;
 
 use kscan_analyzer::spirv::SpirvModule;
 use kscan_analyzer::spirv::words::{HEADER_WORDS, Instruction};
-use spirv::{AddressingModel, Capability, Decoration, Op, StorageClass};
+use spirv::{AddressingModel, Capability, Decoration, ExecutionModel, Op, StorageClass};
 
 use super::checks::{Checks, Emitter, Number};
 use super::{Coverage, Patched};
@@ -29,6 +29,12 @@ pub fn patch(module: &SpirvModule, entry: usize, checks: &Checks) -> Result<Patc
         return Err("the module has 32-bit addresses, and the runner only 64-bit ones".to_owned());
     }
     let entry_point = module.entry_point(entry);
+    if !matches!(
+        ExecutionModel::from_u32(entry_point.word(0)),
+        Some(ExecutionModel::GLCompute | ExecutionModel::Kernel)
+    ) {
+        return Err("the runner runs only compute shaders".to_owned());
+    }
     let mut code = Code::new(module, entry_point.words_from(entry_point.string(2).1), checks.report_address());
     let local_block = local_block(&mut code, checks);
     let first_function = preamble(module).last().map_or(HEADER_WORDS as u32, Instruction::end);

@@ -49,7 +49,8 @@ pub fn place(code: &mut Code, checks: &Checks, scope: &Scope, inst: Instruction,
         let base = address_as(code, variable, class);
         Some(code.apply_with(Arithmetic::Add, base, start))
     });
-    Some(Place { address, bases, has_other_places: false, indices_fit: None })
+    let length = (inst.is(Op::CopyMemorySized) && !site.has_length).then(|| code.widen(inst.word(2), Op::UConvert));
+    Some(Place { address, length, bases, has_other_places: false, indices_fit: None })
 }
 
 /// A variable's address, as a pointer of `class` would have it.
@@ -131,6 +132,7 @@ fn logical_place(code: &mut Code, site: &Site, pointer: u32, class: StorageClass
     let base = (is_variable && site.has_object && site.regions.len() == 1).then_some(zero);
     (is_variable || root.is(Op::FunctionParameter)).then(|| Place {
         address: offset,
+        length: None,
         bases: vec![base; site.regions.len()],
         has_other_places: base.is_none(),
         indices_fit: Some(indices_fit),
