@@ -267,3 +267,9 @@ fn gpu_a_loop_that_never_ends_is_cut_short() {
         }";
     Drivers::Gpu.confirm(&Project::with("a.ptx", ptx).path(""), "--all a.ptx").expect(0, "a loop did not end");
 }
+
+#[test]
+fn an_unoptimised_kernel_with_debug_information_runs() {
+    let run = Drivers::Cpu.confirm(&case_folder("opencl-rgb-pixel-as-word"), "bug.debug.spv --launch bug.toml");
+    run.expect(1, "1 confirmed").expect(1, "at an address that is not a multiple of 4");
+}

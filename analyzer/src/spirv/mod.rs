@@ -342,6 +342,17 @@ impl<'a> SpirvModule<'a> {
         Instruction::all_from(&self.words, self.definition(function).end()).take_while(|inst| !inst.is(Op::FunctionEnd))
     }
 
+    /// Whether an instruction only says where code and data came from.
+    pub fn is_debug_info(&self, inst: Instruction) -> bool {
+        let set = || self.instruction_sets.get(&inst.word(2));
+        match inst.op() {
+            Some(Op::ExtInst | Op::ExtInstWithForwardRefsKHR) => {
+                matches!(set(), Some(InstructionSet::OpenClDebug | InstructionSet::ShaderDebug))
+            }
+            op => matches!(op, Some(Op::Line | Op::NoLine)),
+        }
+    }
+
     /// The function of an entry point, and all that it calls.
     pub fn reachable_functions(&self, entry: usize) -> rustc_hash::FxHashSet<u32> {
         let (mut reached, mut pending) = (rustc_hash::FxHashSet::default(), vec![self.entry_point(entry).word(1)]);

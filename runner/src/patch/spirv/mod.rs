@@ -38,7 +38,8 @@ pub fn patch(module: &SpirvModule, entry: usize, checks: &Checks) -> Result<Patc
     let mut code = Code::new(module, entry_point.words_from(entry_point.string(2).1), checks.report_address());
     let local_block = local_block(&mut code, checks);
     let first_function = preamble(module).last().map_or(HEADER_WORDS as u32, Instruction::end);
-    let instructions: Vec<_> = Instruction::all_from(module.words(), first_function).collect();
+    let instructions: Vec<_> =
+        Instruction::all_from(module.words(), first_function).filter(|&inst| !is_dropped(module, inst)).collect();
     let reachable = module.reachable_functions(entry);
 
     let mut coverage = vec![Coverage::None; checks.watch.sites.len()];
@@ -58,6 +59,12 @@ pub fn patch(module: &SpirvModule, entry: usize, checks: &Checks) -> Result<Patc
     let kernel = local_block.map(|_| WRAPPER_NAME);
     let code = bytemuck::cast_slice(&assemble(code, entry_point, function)).to_vec();
     Ok(Patched { code, kernel, coverage, report_binding })
+}
+
+/// LLVM's translator can crash on the debug information of a patched OpenCL kernel, and a run needs none.
+fn is_dropped(module: &SpirvModule, inst: Instruction) -> bool {
+    let subject = if inst.is(Op::Name) { module.definition(inst.word(0)) } else { inst };
+    module.is_debug_info(subject) && module.has_capability(Capability::Kernel)
 }
 
 /// Local arguments become parts of one variable: that lays them out as the launch says, and lets any function name
@@ -130,7 +137,7 @@ fn assemble(code: Code, entry_point: Instruction, function: u32) -> Vec<u32> {
     }
     let mut extension = (!is_kernel && words[1] < VERSION_1_4).then(|| string_words(STORAGE_BUFFER_EXTENSION));
     let mut annotations = Some(&declared.annotations);
-    for inst in preamble(module) {
+    for inst in preamble(module).filter(|&inst| !is_dropped(module, inst)) {
         if let Some(name) = extension.take_if(|_| !inst.is(Op::Capability)) {
             push(&mut words, Op::Extension, &name);
         }
