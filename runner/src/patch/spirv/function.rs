@@ -3,7 +3,7 @@
 use kscan_analyzer::spirv::Type;
 use kscan_analyzer::spirv::words::Instruction;
 use rustc_hash::FxHashMap;
-use spirv::{Capability, MemoryAccess, Op, StorageClass};
+use spirv::{Capability, LoopControl, MemoryAccess, Op, StorageClass};
 
 use super::declarations::push_opcode;
 use super::emitter::Code;
@@ -69,7 +69,8 @@ impl Copier<'_, '_> {
             let is_whole_loop = merge.word(1) == label && branch.operands.iter().take(3).any(|&target| target == label);
             new_continue = is_whole_loop.then(|| self.code.declared.id());
             let (head, body) = ([merge.word(0), new_continue.unwrap_or(merge.word(1))], self.code.declared.id());
-            self.code.statement(Op::LoopMerge, &[&head, merge.words_from(2)].concat());
+            // Unrolling copies the checks too, and a driver can take minutes over the result.
+            self.code.statement(Op::LoopMerge, &[head[0], head[1], LoopControl::DONT_UNROLL.bits()]);
             self.code.statement(Op::Branch, &[body]);
             self.code.start_block(body);
         }
