@@ -128,7 +128,7 @@ impl Scan<'_> {
     pub fn steer(&self, slice: &Slice, mut best: Observation, access: AccessId) -> Observation {
         let (kernel, body) = (self.kernel, &self.kernel.body);
         let block = body.accesses[access].block;
-        let deciders = kernel.control().all_deciders(block);
+        let deciders = kernel.control().all_deciders([block]);
         let is_there = |run: &Run| run.reached.contains_key(&access) || run.misaligned.contains_key(&access);
         // The last branch on the way there that turned everyone away, or that could not be decided.
         let obstacle = |run: &Run| {

@@ -86,9 +86,7 @@ impl Machine<'_> {
             else {
                 break;
             };
-            if self.run.steps > self.trial.steps {
-                self.run.is_complete = false;
-                self.sharing.stop();
+            if self.is_spent() {
                 break;
             }
             let arrivals: SmallVec<[Arrival; 2]> =
@@ -106,6 +104,13 @@ impl Machine<'_> {
                 self.body.blocks[block].exit.successors().nth(usize::from(taken[0])).map(|never| (block, never)),
             );
         }
+    }
+
+    /// Ends the run if it has used its steps.
+    fn is_spent(&mut self) -> bool {
+        let is_spent = self.run.steps > self.trial.steps;
+        self.run.is_complete &= !is_spent;
+        is_spent
     }
 
     /// Keeps count of loops. Returns false where this one has run for long enough.
@@ -160,7 +165,12 @@ impl Machine<'_> {
         }
         self.charge_lanes(phis.len() * (arrivals.len() - 1));
         phis.iter().zip(merged).for_each(|(&phi, cell)| self.assign(phi, cell, active));
-        rest.iter().for_each(|&value| self.execute(value, active));
+        for values in rest.chunks(256) {
+            if self.is_spent() {
+                return;
+            }
+            values.iter().for_each(|&value| self.execute(value, active));
+        }
         self.leave(block, *active);
     }
 

@@ -96,7 +96,7 @@ impl Dependence {
         let body = &kernel.body;
         let mut pending: Vec<Value> = kernel
             .control()
-            .all_deciders(block)
+            .all_deciders([block])
             .into_iter()
             .filter_map(|decider| body.blocks[decider].exit.condition())
             .collect();
@@ -124,7 +124,7 @@ fn merge_tests(kernel: &Kernel, block: BlockId) -> Vec<Value> {
     let (cfg, body) = (&kernel.cfg, &kernel.body);
     let forward: Vec<BlockId> = cfg.predecessors(block).iter().copied().filter(|&from| from < block).collect();
     let Some(dominator) = cfg.dominator(block).filter(|_| forward.len() > 1) else { return Vec::new() };
-    let deciders = forward.iter().flat_map(|&from| kernel.control().all_deciders(from).into_iter().chain([from]));
+    let deciders = kernel.control().all_deciders(forward.clone()).into_iter().chain(forward);
     deciders
         .filter(|&decider| (dominator..block).contains(&decider))
         .filter_map(|decider| body.blocks[decider].exit.condition())

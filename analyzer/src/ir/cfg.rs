@@ -273,10 +273,10 @@ impl Control {
         &self.deciders[block.index()]
     }
 
-    /// The blocks whose branches decide whether `block` runs, directly or not.
-    pub fn all_deciders(&self, block: BlockId) -> Vec<BlockId> {
+    /// The blocks whose branches decide whether any of `blocks` runs, directly or not.
+    pub fn all_deciders(&self, blocks: impl IntoIterator<Item = BlockId>) -> Vec<BlockId> {
         let mut seen = FixedBitSet::with_capacity(self.deciders.len());
-        let mut pending = vec![block];
+        let mut pending: Vec<BlockId> = blocks.into_iter().collect();
         while let Some(block) = pending.pop() {
             pending.extend(self.deciders(block).iter().filter(|decider| !seen.put(decider.index())));
         }

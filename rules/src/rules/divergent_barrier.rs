@@ -40,14 +40,13 @@ exit without meeting another barrier do not.
 
 pub fn check(scan: &mut Scan) {
     let (kernel, body) = (scan.kernel, &scan.kernel.body);
-    let is_strict = |&(barrier, block): &(Value, _)| {
-        matches!(body.op(barrier), Op::Barrier(BarrierKind::Workgroup { .. }, _))
-            && !kernel.control().deciders(block).is_empty()
-    };
-    let mut deciders: Vec<_> =
-        kernel.barriers().filter(is_strict).flat_map(|(_, block)| kernel.control().all_deciders(block)).collect();
-    deciders.sort_unstable();
-    deciders.dedup();
+    let is_strict =
+        |&(barrier, _): &(Value, _)| matches!(body.op(barrier), Op::Barrier(BarrierKind::Workgroup { .. }, _));
+    let mut blocks = kernel.barriers().filter(is_strict).map(|(_, block)| block).peekable();
+    if blocks.peek().is_none() {
+        return;
+    }
+    let deciders = kernel.control().all_deciders(blocks);
     let depends = Dependence::of(
         kernel,
         scan.stated,
