@@ -76,9 +76,10 @@ pub fn without_numbers(text: &str) -> String {
     let mut previous = "";
     let words = text.split(' ').filter(|word| {
         let is_number = word.trim_start_matches(['`', '%']).starts_with(|first: char| first.is_ascii_digit());
-        let is_name =
-            matches!(std::mem::replace(&mut previous, word).trim_start_matches('`'), "binding" | "argument" | "set");
-        !is_number || is_name
+        let before = std::mem::replace(&mut previous, word).rsplit(['`', '(']).next();
+        let is_name = matches!(before, Some("binding" | "argument" | "set"));
+        let ends_or_starts_formula = word.matches('`').count() == 1;
+        !is_number || is_name || ends_or_starts_formula
     });
     words.collect::<Vec<_>>().join(" ")
 }

@@ -69,8 +69,10 @@ impl Entry {
 
     fn has_names(&self) -> bool {
         // What stands in for a stripped name is no identifier: `%51`, `push@0`, `binding 1`.
+        let is_numbered = |three: &[u8]| matches!(three, [b'a'..=b'z', b' ', b'0'..=b'9']);
         let mut quoted = self.bug.split('`').skip(1).step_by(2).peekable();
-        quoted.peek().is_some() && quoted.all(|name| !name.contains(['%', '@', ' ']))
+        quoted.peek().is_some()
+            && quoted.all(|text| !text.contains(['%', '@']) && !text.as_bytes().windows(3).any(is_numbered))
     }
 
     fn bug_without_names(&self) -> String {

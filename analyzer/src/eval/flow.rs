@@ -188,7 +188,13 @@ impl Machine<'_> {
             Exit::Branch(condition, first, second) => {
                 self.use_poison(condition, &active);
                 let Some(taken) = self.cell(condition).true_in(self.count, &active) else {
-                    return self.skip(block, active, |_| true);
+                    // An assertion that cannot be computed is taken to hold. Its two ways never join.
+                    let aborts = |to: BlockId| matches!(self.body.blocks[to].exit, Exit::Abort);
+                    return match (aborts(first), aborts(second)) {
+                        (true, false) => self.flow.arrivals.push(Arrival { to: second, from, lanes: active }),
+                        (false, true) => self.flow.arrivals.push(Arrival { to: first, from, lanes: active }),
+                        _ => self.skip(block, active, |_| true),
+                    };
                 };
                 self.charge_lanes(self.cell(condition).is_varying().into());
                 for (side, (to, lanes)) in [(first, taken), (second, active - taken)]
