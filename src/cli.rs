@@ -208,19 +208,15 @@ pub enum Denial {
     Rule(Rule),
 }
 
-pub fn rule_named(name: &str) -> Option<Rule> {
-    rule_names().zip(Rule::ALL).find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, rule)| rule)
-}
-
 pub fn rule_names() -> impl Iterator<Item = &'static str> {
     Rule::ALL.into_iter().map(Rule::name)
 }
 
 fn rule() -> impl TypedValueParser<Value = Rule> {
-    PossibleValuesParser::new(rule_names()).try_map(|name| rule_named(&name).ok_or("no such rule"))
+    PossibleValuesParser::new(rule_names()).try_map(|name| name.parse::<Rule>())
 }
 
 fn denial() -> impl TypedValueParser<Value = Denial> {
     PossibleValuesParser::new(rule_names().chain(["warnings"]))
-        .map(|name| rule_named(&name).map_or(Denial::Warnings, Denial::Rule))
+        .map(|name| name.parse().map_or(Denial::Warnings, Denial::Rule))
 }

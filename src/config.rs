@@ -94,7 +94,7 @@ fn nearest() -> Option<PathBuf> {
 impl<'de> Deserialize<'de> for RuleName {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<RuleName, D::Error> {
         let name = String::deserialize(deserializer)?;
-        cli::rule_named(&name).map(RuleName).ok_or_else(|| {
+        name.parse().map(RuleName).map_err(|_| {
             let known = cli::rule_names().collect::<Vec<_>>().join(", ");
             de::Error::custom(format!("unknown rule `{name}`, expected one of {known}"))
         })

@@ -11,6 +11,7 @@ pub mod kernel;
 pub mod launch;
 mod module;
 pub mod names;
+pub mod plural;
 pub mod ptx;
 mod source;
 pub mod spirv;

@@ -1,12 +1,13 @@
 //! A module of either format. Past this file, nothing knows which it was.
 
+use crate::container::is_spirv;
 use crate::ir::{Site, Value};
 use crate::kernel::{Incomplete, Kernel};
 use crate::launch::Target;
 use crate::names;
 use crate::ptx::PtxModule;
 use crate::source::{ListingLine, SourceLine};
-use crate::spirv::{SpirvModule, is_spirv};
+use crate::spirv::SpirvModule;
 
 /// The most instructions that are shown for one place.
 const MAX_LISTING: usize = 6;

@@ -47,11 +47,7 @@ pub fn contract(module: &Module, entry: usize, options: &Options) -> Result<Cont
         Ok(kernel) => kernel,
         Err(cause) => return Ok(Contract { needs, incomplete: Some(cause.to_string()), ..Contract::default() }),
     };
-    let settings = options
-        .launches
-        .iter()
-        .map(|launch| Setting::of_launch(&kernel, options.target, launch))
-        .collect::<Result<Vec<_>, _>>()?;
+    let settings = options.settings(&kernel)?;
     let of_binary = Setting::of_binary(&kernel, &Default::default());
     let mut scan = Scan::new(module, entry, &kernel, options.target, &of_binary);
     let in_all = |holds: &dyn Fn(&Setting) -> Option<bool>| {
@@ -107,10 +103,10 @@ fn gather(scan: &mut Scan) -> Vec<(facts::Clause, Vec<AccessId>)> {
         }
     }
     // Comparing all pairs is for contracts that a person would read.
-    for index in (0..all.len()).rev().filter({
-        let count = all.len();
-        move |_| count <= 256
-    }) {
+    if all.len() > 256 {
+        return all;
+    }
+    for index in (0..all.len()).rev() {
         if let Some(stronger) =
             (0..all.len()).find(|&other| other != index && implies(&mut scan.facts, &all[other].0, &all[index].0))
         {

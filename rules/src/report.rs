@@ -66,6 +66,12 @@ pub(crate) enum Verdict {
     Flagged,
 }
 
+impl Options<'_> {
+    pub(crate) fn settings(&self, kernel: &Kernel) -> Result<Vec<Setting>, LaunchError> {
+        self.launches.iter().map(|launch| Setting::of_launch(kernel, self.target, launch)).collect()
+    }
+}
+
 impl AddAssign for AccessCounts {
     fn add_assign(&mut self, other: Self) {
         for (own, other) in [
@@ -88,11 +94,7 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
         Ok(kernel) => kernel,
         Err(cause) => return Ok(KernelReport { incomplete: Some(cause.to_string()), ..report }),
     };
-    let settings = options
-        .launches
-        .iter()
-        .map(|launch| Setting::of_launch(&kernel, target, launch))
-        .collect::<Result<Vec<_>, _>>()?;
+    let settings = options.settings(&kernel)?;
     let of_binary = Setting::of_binary(&kernel, target);
     let mut binary = Scan::new(module, entry, &kernel, target, &of_binary);
     let mut verdicts = vec![Verdict::Proved; kernel.body.accesses.len()];
@@ -127,8 +129,8 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
 
 /// The rules that need a witness. Most share one run.
 fn check_code(scan: &mut Scan) {
-    let mut accesses =
-        [out_of_bounds::suspects(scan), misaligned::suspects(scan), host_pointer::suspects(scan)].concat();
+    let (maybe_outside, maybe_host) = (out_of_bounds::suspects(scan), host_pointer::suspects(scan));
+    let mut accesses = [&maybe_outside[..], &misaligned::suspects(scan), &maybe_host].concat();
     accesses.sort_unstable();
     accesses.dedup();
     let sharing = scan.shapes.basis != Basis::Guessed && scan.has_workgroup_accesses();
@@ -140,9 +142,9 @@ fn check_code(scan: &mut Scan) {
             runs += 1;
             is_one_enough && runs >= 8
         });
-        out_of_bounds::check(scan, &seen);
+        out_of_bounds::check(scan, maybe_outside, &seen);
         misaligned::check(scan, &seen);
-        host_pointer::check(scan, &seen);
+        host_pointer::check(scan, maybe_host, &seen);
         data_race::check(scan, &slice, &seen);
         uninitialized_read::check(scan, &slice, &seen);
     }

@@ -53,6 +53,11 @@ impl Observation {
     pub fn plan(&self, effort: Effort) -> Plan {
         Plan { setting: Rc::clone(&self.setting), group: self.group, fill: self.fill, effort, followed: None }
     }
+
+    /// The same, with another workgroup size.
+    pub fn plan_at_size(&self, size: [u32; 3], effort: Effort) -> Plan {
+        Plan { setting: Rc::new(Setting { workgroup: Some(size), ..(*self.setting).clone() }), ..self.plan(effort) }
+    }
 }
 
 impl Scan<'_> {
@@ -118,10 +123,7 @@ impl Scan<'_> {
     /// Whether a fault that `seen` has is also there in every other shape that the kernel may be launched in.
     pub fn in_every_shape(&self, slice: &Slice, seen: &Observation, has_fault: impl Fn(&Run) -> bool) -> bool {
         let others = self.shapes.sizes.iter().skip(1).filter(|_| self.shapes.basis == Basis::Bounded);
-        others.into_iter().all(|&size| {
-            let setting = Rc::new(Setting { workgroup: Some(size), ..(*seen.setting).clone() });
-            has_fault(&self.observe(slice, &Plan { setting, ..seen.plan(Effort::THOROUGH) }).run)
-        })
+        others.into_iter().all(|&size| has_fault(&self.observe(slice, &seen.plan_at_size(size, Effort::THOROUGH)).run))
     }
 
     /// Changes the arguments that keep the run from `access`, one at a time, for as long as that gets closer.

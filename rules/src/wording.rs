@@ -3,6 +3,7 @@
 use kscan_analyzer::Kernel;
 use kscan_analyzer::eval::Sample;
 use kscan_analyzer::ir::{Access, AccessKind, ObjectId, ObjectKind, Space};
+pub use kscan_analyzer::plural::counted;
 
 pub fn triple<T: std::fmt::Display>([x, y, z]: [T; 3]) -> String {
     format!("({x}, {y}, {z})")
@@ -10,11 +11,6 @@ pub fn triple<T: std::fmt::Display>([x, y, z]: [T; 3]) -> String {
 
 pub fn size<T: std::fmt::Display>([x, y, z]: [T; 3]) -> String {
     format!("{x}x{y}x{z}")
-}
-
-pub fn counted(count: impl Into<i128>, thing: &str) -> String {
-    let count = count.into();
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn verb(access: &Access) -> &'static str {

@@ -195,10 +195,6 @@ impl Watch {
         (regions, is_exhaustive)
     }
 
-    pub fn site_count(&self) -> usize {
-        self.sites.len()
-    }
-
     pub(crate) fn site_of(&self, access: AccessId) -> Option<usize> {
         self.sites.iter().position(|site| site.accesses.contains(&access))
     }

@@ -10,7 +10,7 @@ use crate::cli::{ContractArgs, ContractFormat};
 use crate::config::Config;
 use crate::input::kernels::{Kernel, KernelId, Selection};
 use crate::notice::Notice;
-use crate::output::text::{count, inert, inert_lines};
+use crate::output::text::{counted, inert, inert_lines};
 use crate::output::{Terminal, json};
 
 pub fn run(args: &ContractArgs, terminal: &Terminal) -> Result<Outcome, Notice> {
@@ -85,7 +85,7 @@ fn human((kernel, contract): &(KernelId, Contract)) -> String {
         _ if let Some(cause) = &contract.incomplete => writeln!(text, "  could not be analysed: {cause}"),
         0 if contract.clauses.is_empty() => writeln!(text, "  requires nothing of its launch"),
         0 => writeln!(text, "  no access is left uncovered"),
-        uncovered => writeln!(text, "  no clause covers {}", count(uncovered, "access")),
+        uncovered => writeln!(text, "  no clause covers {}", counted(uncovered, "access")),
     };
     text
 }

@@ -12,7 +12,7 @@ use crate::cli::ScanArgs;
 use crate::config::Config;
 use crate::input::kernels::{Kernel, KernelResult, Selection};
 use crate::notice::Notice;
-use crate::output::text::count;
+use crate::output::text::counted;
 use crate::output::{self, Terminal};
 use crate::report::{LocatedFinding, LocatedUnknown, Location, Report};
 use crate::source::Sources;
@@ -144,7 +144,7 @@ fn accept_findings(path: &Path, report: &mut Report) -> Notice {
     match baseline::write(path, entries) {
         Ok(()) => {
             report.summary.suppressed += report.findings.drain(..).map(|merged| merged.instances.len()).sum::<usize>();
-            Notice::new(Level::Note, format!("accepted {}", count(accepted, "finding")))
+            Notice::new(Level::Note, format!("accepted {}", counted(accepted, "finding")))
         }
         Err(cause) => Notice::error(format!("cannot write the baseline: {cause}")),
     }

@@ -9,7 +9,7 @@ use kscan_rules::Level;
 use super::files::InputFile;
 use crate::guard;
 use crate::notice::Notice;
-use crate::output::text::{count, first_few};
+use crate::output::text::{counted, first_few};
 use crate::parallel::Threads;
 use crate::progress::{Progress, Share};
 
@@ -109,7 +109,7 @@ fn describe(path: &Path, skipped: &Skipped, foreign_level: Level) -> Vec<Notice>
         let message = match names[..] {
             [Name::WholeFile] => format!("this is {}, which kscan cannot read", kind.description()),
             _ => {
-                let (pieces, names) = (count(names.len(), "piece"), first_few(names.iter()));
+                let (pieces, names) = (counted(names.len(), "piece"), first_few(names.iter()));
                 format!("not scanned: {pieces} of {} ({names})", kind.description())
             }
         };

@@ -7,7 +7,7 @@ use codespan_reporting::diagnostic::LabelStyle;
 use kscan_rules::{Level, Place};
 
 use super::diagnostic::{self, Diagnostic, Excerpt, Line};
-use super::text::{count, first_few};
+use super::text::{counted, first_few};
 use crate::input::kernels::KernelId;
 use crate::notice::{Notice, Span};
 use crate::report::{LocatedUnknown, Location, MergedFinding, Report};
@@ -66,7 +66,7 @@ fn notes(merged: &MergedFinding) -> Vec<String> {
     if let others @ [_, ..] = &merged.instances[1..] {
         let names =
             others.iter().map(|kernel| format!("`{}` of {}", kernel.entry.short_name(), kernel.origin.module()));
-        notes.push(format!("and in {}: {}", count(others.len(), "more kernel"), first_few(names)));
+        notes.push(format!("and in {}: {}", counted(others.len(), "more kernel"), first_few(names)));
     }
     notes.extend(finding.notes.iter().cloned());
     notes.extend(merged.first.confirmation.iter().flat_map(|confirmation| confirmation.notes()));

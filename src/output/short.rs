@@ -1,6 +1,6 @@
 //! One line for each finding, in the form that editors and build tools parse.
 
-use super::text::{count, inert, level_name};
+use super::text::{counted, inert, level_name};
 use crate::input::kernels::KernelId;
 use crate::report::{Location, Report};
 
@@ -9,7 +9,7 @@ pub fn report(report: &Report) -> String {
         let (finding, kernel) = (&merged.first.finding, merged.kernel());
         let others = match merged.instances.len() - 1 {
             0 => String::new(),
-            others => format!(", and {}", count(others, "other")),
+            others => format!(", and {}", counted(others, "other")),
         };
         let (place, level) = (place(kernel, merged.first.location()), level_name(finding.level));
         let status =

@@ -3,7 +3,7 @@
 use kscan_rules::Level;
 use kscan_runner::{Status, Totals};
 
-use super::text::{count, inert};
+use super::text::{counted, inert};
 use crate::report::Report;
 
 /// The rest are in the JSON report.
@@ -22,12 +22,13 @@ pub fn report(report: &Report) -> String {
         lines.push(format!(
             "note: some checks did not run on {} with no workgroup size: give `workgroup` in a launch file \
              (`kscan contract --template` starts one)",
-            count(summary.kernels_without_workgroup_size, "kernel")
+            counted(summary.kernels_without_workgroup_size, "kernel")
         ));
     }
 
-    let mut results = vec![count(report.count(Level::Error), "error"), count(report.count(Level::Warning), "warning")];
-    results.extend(Some(report.count(Level::Note)).filter(|&notes| notes > 0).map(|notes| count(notes, "note")));
+    let mut results =
+        vec![counted(report.count(Level::Error), "error"), counted(report.count(Level::Warning), "warning")];
+    results.extend(Some(report.count(Level::Note)).filter(|&notes| notes > 0).map(|notes| counted(notes, "note")));
     let extras = [
         (summary.suppressed, "suppressed"),
         (report.incomplete.len(), "incomplete"),
@@ -38,8 +39,8 @@ pub fn report(report: &Report) -> String {
     let spaces = [&summary.accesses.workgroup, &summary.accesses.global, &summary.accesses.private];
     lines.push(format!(
         "{} in {}: {}; accesses: {} proved, {} conditional, {} flagged, {} unknown",
-        count(summary.kernels, "kernel"),
-        count(summary.modules, "module"),
+        counted(summary.kernels, "kernel"),
+        counted(summary.modules, "module"),
         results.join(", "),
         spaces.iter().map(|space| space.proved).sum::<usize>(),
         spaces.iter().map(|space| space.conditional).sum::<usize>(),
@@ -54,13 +55,13 @@ fn device(report: &Report, totals: Totals) -> String {
     let statuses = || report.findings.iter().filter_map(|merged| Some(merged.first.confirmation.as_ref()?.status));
     let findings = [Status::Confirmed, Status::NotReproduced, Status::NotRun]
         .map(|status| format!("{} {}", statuses().filter(|&own| own == status).count(), status.words()));
-    let (kernels, sites) = (count(totals.kernels_run, "kernel"), count(totals.sites_watched, "site"));
+    let (kernels, sites) = (counted(totals.kernels_run, "kernel"), counted(totals.sites_watched, "site"));
     let mut line = format!("on a device: {}; {kernels} ran with {sites} watched", findings.join(", "));
     if totals.sites_not_watched > 0 {
         line += &format!(" and {} not", totals.sites_not_watched);
     }
     if totals.not_run > 0 {
-        line += &format!("; {} did not run", count(totals.not_run, "kernel"));
+        line += &format!("; {} did not run", counted(totals.not_run, "kernel"));
     }
     line
 }

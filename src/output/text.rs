@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+pub use kscan_analyzer::plural::counted;
 use kscan_rules::Level;
 
 /// How many names a message lists before it counts the rest.
@@ -30,16 +31,6 @@ pub fn inert_lines(text: &str) -> String {
 /// Control characters, line separators, and the marks that reorder the text around them.
 pub fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// `1 kernel`, `2 kernels`.
-pub fn count(number: usize, noun: &str) -> String {
-    let ending = match number {
-        1 => "",
-        _ if noun.ends_with('s') => "es",
-        _ => "s",
-    };
-    format!("{number} {noun}{ending}")
 }
 
 /// `a, b, c, d, e and 7 more`.

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::input::kernels::KernelId;
 use crate::input::text::TextFile;
 use crate::notice::Notice;
-use crate::output::text::{count, first_few};
+use crate::output::text::{counted, first_few};
 
 const VERSION: u32 = 1;
 const HEADER: &str = "# Findings that kscan does not report. `kscan --write-baseline` replaces this file.\n";
@@ -117,7 +117,7 @@ impl Baseline {
         (!unused.is_empty()).then(|| {
             Notice::warning(format!(
                 "{} no longer found: {}",
-                count(unused.len(), "accepted finding"),
+                counted(unused.len(), "accepted finding"),
                 first_few(names)
             ))
             .about(self.path.display())

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use crate::cli::rule_named;
 use crate::notice::Notice;
 use crate::report::LocatedFinding;
 use crate::source::SourceFile;
@@ -62,7 +61,11 @@ impl Comments {
 
     pub fn unused(&self) -> impl Iterator<Item = Notice> {
         self.seen.difference(&self.used).map(|Allowance { path, line, rule }| {
-            let cause = if rule_named(rule).is_some() { "it matches no finding" } else { "there is no such rule" };
+            let cause = if rule.parse::<kscan_rules::Rule>().is_ok() {
+                "it matches no finding"
+            } else {
+                "there is no such rule"
+            };
             Notice::warning(format!("unused comment `kscan: allow({rule})` on line {line}: {cause}")).about(path)
         })
     }

@@ -34,9 +34,9 @@ impl Symbols {
 
     pub fn name_at(&self, offset: usize) -> Name {
         match self.symbols.range(..=offset).next_back() {
-            Some((&start, (symbol, _))) if start == offset => return Name::Symbol(demangled(symbol)),
+            Some((&start, (symbol, _))) if start == offset => return Name::Symbol(crate::names::full_name(symbol)),
             Some((&start, (symbol, size))) if offset - start < *size => {
-                return Name::Position(format!("{}+{:#x}", demangled(symbol), offset - start));
+                return Name::Position(format!("{}+{:#x}", crate::names::full_name(symbol), offset - start));
             }
             _ => {}
         }
@@ -163,9 +163,4 @@ impl Symbols {
 
 fn malformed(cause: String) -> goblin::error::Error {
     goblin::error::Error::Malformed(cause)
-}
-
-fn demangled(symbol: &str) -> String {
-    let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
-    parsed.and_then(|parsed| parsed.demangle().ok()).unwrap_or_else(|| symbol.to_owned())
 }

@@ -8,6 +8,7 @@ use super::file::{Content, Given, Launch};
 use super::{Allocation, Bytes, LaunchError, Setting, Target};
 use crate::ir::{ObjectKind, Op};
 use crate::kernel::{Kernel, Parameter, Platform, Scalar};
+use crate::plural::counted;
 
 /// The alignment of the widest type, `double16`.
 const LOCAL_ALIGNMENT: u64 = 128;
@@ -110,10 +111,6 @@ pub fn describe_parameters(kernel: &Kernel) -> Vec<String> {
 
 fn at(span: Range<usize>) -> impl FnOnce(String) -> LaunchError {
     |message| LaunchError::new(message, span)
-}
-
-fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 impl Binder<'_> {

@@ -88,10 +88,6 @@ impl InstructionSet {
     }
 }
 
-pub(crate) fn is_spirv(bytes: &[u8]) -> bool {
-    bytes.starts_with(&spirv::MAGIC_NUMBER.to_le_bytes()) || bytes.starts_with(&spirv::MAGIC_NUMBER.to_be_bytes())
-}
-
 fn damaged(position: u32, cause: impl std::fmt::Display) -> ReadError {
     ReadError(format!("damaged SPIR-V: {cause} (at byte {})", u64::from(position) * 4))
 }

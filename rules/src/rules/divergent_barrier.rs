@@ -1,5 +1,3 @@
-use std::rc::Rc;
-
 use kscan_analyzer::eval::{Divergence, Run, Sample, Slice, Watch};
 use kscan_analyzer::facts::{Causes, Dependence};
 use kscan_analyzer::ir::{BarrierKind, Op, Value};
@@ -7,7 +5,7 @@ use kscan_analyzer::kernel::Platform;
 
 use super::About;
 use crate::scan::Scan;
-use crate::search::{AMPLE, Effort, Observation, Plan};
+use crate::search::{AMPLE, Effort, Observation};
 use crate::shapes::Basis;
 use crate::{Level, Rule, Subject, wording};
 
@@ -105,10 +103,7 @@ fn report(scan: &mut Scan, slice: &Slice, seen: &Observation, barrier: Value, di
         _ => Level::Warning,
     };
     // A size that is only a guess shows nothing, unless the smallest and a large one do the same.
-    let in_size = |size| {
-        let setting = Rc::new(kscan_analyzer::launch::Setting { workgroup: Some(size), ..(*seen.setting).clone() });
-        has_fault(&scan.observe(slice, &Plan { setting, ..seen.plan(Effort::GLANCE) }).run)
-    };
+    let in_size = |size| has_fault(&scan.observe(slice, &seen.plan_at_size(size, Effort::GLANCE)).run);
     let is_guess = scan.shapes.basis == Basis::Guessed && !causes.contains(Causes::ARGUMENT);
     let scaled = |side| seen.setting.workgroup.map(|size| size.map(|own| if own > 1 { side } else { 1 }));
     if is_guess && !(in_size(scaled(2)?) && in_size(scaled(8)?)) || !scan.in_every_shape(slice, seen, has_fault) {

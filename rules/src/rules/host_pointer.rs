@@ -58,8 +58,7 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
     stated.chain(captured_this(scan).into_iter().flat_map(|(object, _)| scan.accesses_of(object))).collect()
 }
 
-pub fn check(scan: &mut Scan, survey: &[Observation]) {
-    let suspects = suspects(scan);
+pub fn check(scan: &mut Scan, suspects: Vec<AccessId>, survey: &[Observation]) {
     let Some(first) = survey.first().filter(|_| !suspects.is_empty()) else { return };
     let this = captured_this(scan);
     let mut unseen = suspects;

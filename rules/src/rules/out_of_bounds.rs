@@ -64,14 +64,14 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
     scan.accesses().filter(is_suspect).collect()
 }
 
-pub fn check(scan: &mut Scan, survey: &[Observation]) {
+pub fn check(scan: &mut Scan, suspects: Vec<AccessId>, survey: &[Observation]) {
     let mut judged = Vec::new();
     survey.iter().for_each(|seen| judge(scan, seen, &mut judged));
 
     let is_rounding = |op| matches!(op, Op::Unary(UnaryOp::FloatToSigned | UnaryOp::FloatToUnsigned, _));
     let rounds_floats = scan.kernel.body.insts.values().any(|inst| is_rounding(inst.op));
     // The run that all rules share is short, and its arguments may keep it from the place.
-    let mut likely: Vec<AccessId> = suspects(scan)
+    let mut likely: Vec<AccessId> = suspects
         .into_iter()
         .filter(|&access| !judged.contains(&access) && is_likely(scan, access, rounds_floats))
         .collect();
