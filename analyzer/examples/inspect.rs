@@ -3,7 +3,7 @@
 //! `inspect ir FILE [KERNEL]` prints the IR, `inspect accesses FILE [KERNEL]` each access with its guards, and
 //! `inspect causes FILE...` one line for each undecided access.
 
-use kscan_analyzer::facts::{Check, Facts};
+use kscan_analyzer::facts::{Check, Facts, Purpose};
 use kscan_analyzer::launch::{Setting, Target};
 use kscan_analyzer::{Kernel, Module};
 
@@ -30,7 +30,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
 fn show_accesses(kernel: &Kernel, name: &str, in_full: bool) {
     let setting = Setting::of_binary(kernel, &Target::default());
-    let mut facts = Facts::new(kernel, &setting);
+    let mut facts = Facts::new(kernel, &setting, if in_full { Purpose::Contract } else { Purpose::Verdicts });
     for (id, access) in kernel.body.accesses.iter() {
         let assessment = facts.assess(id);
         if in_full {

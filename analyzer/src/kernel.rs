@@ -8,7 +8,10 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 use crate::ir::builder::Builder;
 use crate::ir::cfg::{Cfg, Control};
 use crate::ir::origin::Origins;
-use crate::ir::{AccessId, BlockId, Body, Builtin, FrameId, ObjectId, Op, Site, Space, SpecId, Value, promote, ssa};
+use crate::ir::{
+    AccessId, BinaryOp, BlockId, Body, Builtin, FrameId, ObjectId, Op, Scope, Site, Space, SpecId, Value, promote, ssa,
+    trips,
+};
 
 /// Each round follows addresses through one more level of stack slots.
 const MAX_PROMOTION_ROUNDS: usize = 32;
@@ -22,10 +25,17 @@ pub struct Kernel {
     pub frames: PrimaryMap<FrameId, Site>,
     origins: Origins,
     control: OnceCell<Control>,
-    used: OnceCell<Vec<bool>>,
+    uses: OnceCell<Vec<Use>>,
     used_bytes: OnceCell<Vec<Option<Range<u32>>>>,
     /// For each object, whether the kernel may write it.
     written: Vec<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Use {
+    None,
+    Plain,
+    Tested,
 }
 
 /// Why a kernel could not be analysed.
@@ -143,16 +153,18 @@ impl Kernel {
     /// Takes what a front end built to SSA form.
     pub(crate) fn new(builder: Builder, interface: Interface) -> Result<Self, Incomplete> {
         let (mut body, mut cfg) = (builder.body, None);
-        let mut promotion = promote::plan(&mut body);
+        let (mut promotion, mut unrolled) = (promote::plan(&mut body), Vec::new());
         for round in 1.. {
-            let rebuilt = ssa::rebuild(body, cfg.as_ref(), &promotion).map_err(|_| Incomplete::Irreducible)?;
-            (body, cfg) = (rebuilt.body, Some(rebuilt.cfg));
-            promotion = if promotion.left_some && round < MAX_PROMOTION_ROUNDS {
-                promote::plan(&mut body)
-            } else {
-                promote::Promotion::none()
-            };
-            if promotion.is_empty && !rebuilt.lost_edges {
+            let rebuilt =
+                ssa::rebuild(body, cfg.as_ref(), &promotion, &unrolled).map_err(|_| Incomplete::Irreducible)?;
+            body = rebuilt.body;
+            let may_go_on = round < MAX_PROMOTION_ROUNDS;
+            let may_promote = promotion.left_some || !unrolled.is_empty();
+            promotion = if may_promote && may_go_on { promote::plan(&mut body) } else { promote::Promotion::none() };
+            let is_settled = promotion.is_empty && !rebuilt.lost_edges;
+            unrolled = if is_settled && may_go_on { trips::to_unroll(&body, &rebuilt.cfg) } else { Vec::new() };
+            cfg = Some(rebuilt.cfg);
+            if is_settled && unrolled.is_empty() {
                 break;
             }
         }
@@ -169,8 +181,8 @@ impl Kernel {
                 None => {}
             }
         }
-        let (control, used, used_bytes) = Default::default();
-        Ok(Self { body, cfg, interface, frames, origins, control, used, used_bytes, written })
+        let (control, uses, used_bytes) = Default::default();
+        Ok(Self { body, cfg, interface, frames, origins, control, uses, used_bytes, written })
     }
 
     pub fn control(&self) -> &Control {
@@ -182,6 +194,10 @@ impl Kernel {
         self.origins.object(value)
     }
 
+    pub fn has_several_origins(&self, value: Value) -> bool {
+        self.origins.has_several(value)
+    }
+
     /// What to call the bytes at `offset` in an argument or a uniform buffer.
     pub fn input_name(&self, object: ObjectId, offset: u32) -> String {
         input_name(&self.body, &self.interface, object, offset)
@@ -189,7 +205,16 @@ impl Kernel {
 
     /// Whether the value reaches memory, an address, a branch or the world outside.
     pub fn is_used(&self, value: Value) -> bool {
-        self.used.get_or_init(|| self.find_used())[value.index()]
+        self.use_of(value) >= Use::Plain
+    }
+
+    /// Whether the value reaches a comparison, a division or a mask of something that varies.
+    pub fn is_tested(&self, value: Value) -> bool {
+        self.use_of(value) == Use::Tested
+    }
+
+    fn use_of(&self, value: Value) -> Use {
+        self.uses.get_or_init(|| self.find_uses())[value.index()]
     }
 
     /// The bytes of a load that something uses, where that is fewer than all of them. Compilers widen loads.
@@ -227,28 +252,36 @@ impl Kernel {
         access.object.map(|object| self.body.objects[object].space).or(access.space).unwrap_or(Space::Global)
     }
 
-    fn find_used(&self) -> Vec<bool> {
+    fn find_uses(&self) -> Vec<Use> {
         let body = &self.body;
-        let mut used = vec![false; body.insts.len()];
+        let mut uses = vec![Use::None; body.insts.len()];
         for block in body.blocks.values() {
-            block.exit.condition().into_iter().for_each(|condition| used[condition.index()] = true);
+            block.exit.condition().into_iter().for_each(|condition| uses[condition.index()] = Use::Plain);
         }
         // Going backwards, only a loop's phis find operands that were already passed.
         let mut passed = Vec::new();
         for (value, inst) in body.insts.iter().rev() {
-            if used[value.index()] || inst.width == 0 {
-                used[value.index()] = true;
-                passed.push(value);
+            if inst.width == 0 {
+                uses[value.index()] = Use::Plain;
             }
-            while let Some(user) = passed.pop() {
+            let mut next = Some(value).filter(|value| uses[value.index()] != Use::None);
+            while let Some(user) = next {
+                let passed_on = match body.insts[user].op {
+                    Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Shl, ..) => uses[user.index()],
+                    Op::Binary(..) if body.insts[user].scope != Scope::Launch => Use::Tested,
+                    Op::Binary(..) | Op::Unary(..) | Op::Select(..) | Op::Phi(_) => uses[user.index()],
+                    _ => Use::Plain,
+                };
                 body.for_each_operand(user, |operand| {
-                    if !std::mem::replace(&mut used[operand.index()], true) && operand > value {
-                        passed.push(operand);
+                    if uses[operand.index()] < passed_on {
+                        uses[operand.index()] = passed_on;
+                        passed.extend((operand > value).then_some(operand));
                     }
                 });
+                next = passed.pop();
             }
         }
-        used
+        uses
     }
 
     pub fn uses_builtin(&self, wanted: impl Fn(Builtin) -> bool) -> bool {

@@ -1,14 +1,20 @@
 //! What a kernel needs from its launch.
 
+use std::collections::hash_map::Entry;
+
 use kscan_analyzer::Module;
-use kscan_analyzer::facts::{self, AtomKind, Condition, Expr, Facts};
+use kscan_analyzer::facts::{self, AtomKind, Condition, Expr, Facts, Purpose};
 use kscan_analyzer::ir::{AccessId, Builtin, ObjectKind, Op, Space};
 use kscan_analyzer::launch::{LaunchError, Setting, describe_parameters};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::report::Verdict;
 use crate::scan::Scan;
 use crate::{Finding, Level, Options, Replay, Rule, Subject, wording};
+
+/// A constant this large in a clause comes from the width of a type.
+const TYPE_LIMIT: i64 = 1 << 24;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Contract {
@@ -49,7 +55,7 @@ pub fn contract(module: &Module, entry: usize, options: &Options) -> Result<Cont
     };
     let settings = options.settings(&kernel)?;
     let of_binary = Setting::of_binary(&kernel, &Default::default());
-    let mut scan = Scan::new(module, entry, &kernel, options.target, &of_binary);
+    let mut scan = Scan::new(module, entry, &kernel, options.target, &of_binary, Purpose::Contract);
     let in_all = |holds: &dyn Fn(&Setting) -> Option<bool>| {
         let results: Vec<_> = settings.iter().map(holds).collect();
         if results.contains(&Some(false)) { Some(false) } else { results.into_iter().reduce(Option::and).flatten() }
@@ -87,23 +93,41 @@ pub fn contract(module: &Module, entry: usize, options: &Options) -> Result<Cont
 
 /// The clauses of all accesses, without those that others imply. Each comes with the accesses that ask for it.
 fn gather(scan: &mut Scan) -> Vec<(facts::Clause, Vec<AccessId>)> {
-    let mut all: Vec<(facts::Clause, Vec<AccessId>)> = Vec::new();
+    let (mut all, mut places) = (Vec::<(facts::Clause, Vec<AccessId>)>::new(), FxHashMap::default());
     for access in scan.accesses() {
         for mut clause in
             scan.checks(access).into_iter().flat_map(|check| scan.facts.clauses(access, check)).collect::<Vec<_>>()
         {
             clause.condition = lowest_terms(&mut scan.facts, clause.condition).unwrap_or(clause.condition);
-            match all.iter_mut().find(|(known, _)| known.condition == clause.condition) {
-                Some((known, accesses)) => {
+            match places.entry(clause.condition) {
+                Entry::Occupied(place) => {
+                    let (known, accesses): &mut (facts::Clause, Vec<_>) = &mut all[*place.get()];
                     known.when.retain(|test| clause.when.contains(test));
                     accesses.push(access);
                 }
-                None => all.push((clause, vec![access])),
+                Entry::Vacant(place) => {
+                    place.insert(all.len());
+                    all.push((clause, vec![access]));
+                }
             }
         }
     }
+    // The copies of an unrolled loop ask for the same but for a constant. The strictest comes first, and takes the rest.
+    let margin = |clause: &facts::Clause| {
+        if let Condition::Nonnegative(margin) = clause.condition { Some(margin) } else { None }
+    };
+    all.sort_by_key(|(clause, _)| margin(clause));
+    all.dedup_by(|(weaker, accesses), (stronger, more)| {
+        let is_implied =
+            margin(weaker).zip(margin(stronger)).is_some_and(|(a, b)| a.without_constant() == b.without_constant())
+                && stronger.when.iter().all(|test| weaker.when.contains(test));
+        if is_implied {
+            more.append(accesses);
+        }
+        is_implied
+    });
     // Comparing all pairs is for contracts that a person would read.
-    if all.len() > 256 {
+    if all.len() > 512 {
         return all;
     }
     for index in (0..all.len()).rev() {
@@ -138,10 +162,10 @@ fn implies(facts: &mut Facts, stronger: &facts::Clause, weaker: &facts::Clause) 
             (Condition::Nonnegative(a), Condition::Nonnegative(b)) => {
                 let shares = algebra.atoms_of(a).any(|atom| algebra.mentions(b, atom));
                 shares
-                    && algebra.sub(b, a).is_some_and(|gap| {
-                        facts.algebra.range(gap).low >= 0
-                            || facts.algebra.terms(gap).len() <= 3 && facts.is_never_negative(gap)
-                    })
+                    && (algebra.is_at_most(a, b, 3)
+                        || algebra
+                            .sub(b, a)
+                            .is_some_and(|gap| facts.algebra.terms(gap).len() <= 3 && facts.is_never_negative(gap)))
             }
             (Condition::MultipleOf(a, larger), Condition::MultipleOf(b, smaller)) => {
                 larger >= smaller && algebra.sub(a, b).and_then(|gap| facts.residue(gap, smaller)) == Some(Expr::of(0))
@@ -156,7 +180,8 @@ fn sides(facts: &mut Facts, margin: Expr) -> Option<(Expr, Expr)> {
     let common = algebra.content(margin).max(1);
     let margin = algebra.quotient(margin, Expr::of(common))?;
     let greater = algebra.filter(margin, |_, term| term.coefficient > 0);
-    let greater = if greater == Expr::of(0) { greater.plus(margin.constant)? } else { greater };
+    let greater =
+        if greater == Expr::of(0) || margin.constant >= TYPE_LIMIT { greater.plus(margin.constant)? } else { greater };
     Some((algebra.sub(greater, margin)?, greater))
 }
 
@@ -177,11 +202,14 @@ fn text(facts: &mut Facts, clause: &facts::Clause) -> (Kind, String) {
                 (_, Some(most @ 0x4000_0000..0x7fff_ffff)) if is_input => {
                     (Kind::NoWrapping, format!("0 <= {} <= {most}", facts.text(lesser)))
                 }
-                (_, Some(most @ 0x100_0000..)) if (most as u64 + 1).is_power_of_two() => {
+                (_, Some(most @ TYPE_LIMIT..)) if (most as u64 + 1).is_power_of_two() => {
                     (Kind::NoWrapping, format!("{} < {}", facts.text(lesser), facts.text(Expr::of(most + 1))))
                 }
+                (_, None) if greater.constant >= TYPE_LIMIT => {
+                    (Kind::NoWrapping, format!("{} <= {}", facts.text(lesser), facts.text(greater)))
+                }
                 (_, Some(most)) => (
-                    if most < 0x100_0000 { Kind::Limit } else { Kind::NoWrapping },
+                    if most < TYPE_LIMIT { Kind::Limit } else { Kind::NoWrapping },
                     format!("{} <= {}", facts.text(lesser), facts.text(greater)),
                 ),
                 _ => (Kind::Limit, format!("{} >= {}", facts.text(greater), facts.text(lesser))),

@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::{Slice, Watch};
-use kscan_analyzer::facts::{Check, Undecided};
+use kscan_analyzer::facts::{Check, Purpose, Undecided};
 use kscan_analyzer::ir::{AccessId, Space};
 use kscan_analyzer::launch::{Launch, LaunchError, Setting, Target};
 use kscan_analyzer::{Kernel, Module, Place};
@@ -96,7 +96,8 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
     };
     let settings = options.settings(&kernel)?;
     let of_binary = Setting::of_binary(&kernel, target);
-    let mut binary = Scan::new(module, entry, &kernel, target, &of_binary);
+    let purpose = if settings.is_empty() { Purpose::Verdicts } else { Purpose::Contract };
+    let mut binary = Scan::new(module, entry, &kernel, target, &of_binary, purpose);
     let mut verdicts = vec![Verdict::Proved; kernel.body.accesses.len()];
     unsupported_feature::check(&mut binary);
     report.findings = std::mem::take(&mut binary.findings);
@@ -108,7 +109,7 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
         report.add(&mut verdicts, &mut binary);
     }
     for (index, (launch, setting)) in options.launches.iter().zip(&settings).enumerate() {
-        let mut scan = Scan::new(module, entry, &kernel, target, setting);
+        let mut scan = Scan::new(module, entry, &kernel, target, setting, purpose);
         invalid_launch::check(&mut scan, Some(launch));
         if scan.findings.iter().all(|finding| finding.level != Level::Error) {
             check_code(&mut scan);

@@ -2,7 +2,7 @@
 
 use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::Sample;
-use kscan_analyzer::facts::{Assessment, Causes, Check, Dependence, Facts};
+use kscan_analyzer::facts::{Assessment, Causes, Check, Dependence, Facts, Purpose};
 use kscan_analyzer::ir::arithmetic::signed;
 use kscan_analyzer::ir::{Access, AccessId, ObjectId, Op, Space, Value};
 use kscan_analyzer::kernel::Scalar;
@@ -38,8 +38,9 @@ impl<'a> Scan<'a> {
         kernel: &'a Kernel,
         target: &'a Target,
         stated: &'a Setting,
+        purpose: Purpose,
     ) -> Self {
-        let mut facts = Facts::new(kernel, stated);
+        let mut facts = Facts::new(kernel, stated, purpose);
         let assessments: Vec<_> = kernel.body.accesses.keys().map(|access| facts.assess(access)).collect();
         let shapes = Shapes::new(&facts, &assessments);
         let usual = stated.with_workgroup(kernel, shapes.sizes[0]);

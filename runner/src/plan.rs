@@ -2,7 +2,7 @@
 
 use kscan_analyzer::Kernel;
 use kscan_analyzer::eval::Fill;
-use kscan_analyzer::facts::Facts;
+use kscan_analyzer::facts::{Facts, Purpose};
 use kscan_analyzer::ir::{ObjectId, ObjectKind, Space};
 use kscan_analyzer::kernel::{Parameter, Platform, Scalar};
 use kscan_analyzer::launch::{Allocation, Bytes, Launch, Setting};
@@ -255,7 +255,7 @@ impl Plan {
 
 /// For each object, the furthest end among its accesses, and whether every one of them had a formula.
 fn needed_sizes(kernel: &Kernel, setting: &Setting) -> FxHashMap<ObjectId, (u64, bool)> {
-    let (mut facts, mut needs) = (Facts::new(kernel, setting), FxHashMap::default());
+    let (mut facts, mut needs) = (Facts::new(kernel, setting, Purpose::Contract), FxHashMap::default());
     for (id, access) in kernel.body.accesses.iter() {
         let Some(object) = access.object.filter(|&object| setting.extent(kernel, object).is_none()) else { continue };
         let end = facts.assess(id).end.and_then(|end| facts.evaluate(end, setting));

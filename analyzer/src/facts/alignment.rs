@@ -1,7 +1,7 @@
 //! Whether an access is aligned.
 
 use super::Facts;
-use super::assess::Check;
+use super::assess::{Check, Way};
 use super::atom::Traits;
 use super::needs::{Basis, Condition, Need, Node};
 use super::polynomial::{Expr, Monomial, Term, Terms};
@@ -30,8 +30,8 @@ impl Facts<'_> {
         open.plus(expr.constant.rem_euclid(alignment.into()))
     }
 
-    pub(super) fn check_alignment(&mut self, access: &Access, object: ObjectId, offset: Symbol) -> Option<Check> {
-        let base = self.body.objects[object].base;
+    pub(super) fn check_alignment(&mut self, Way { access: id, object, offset, edges }: Way) -> Option<Check> {
+        let (access, base) = (&self.body.accesses[id], self.body.objects[object].base);
         let is_evident = access.alignment == 1
             || self.evident_zeros(access.address, Some(base), 6) >= access.alignment.trailing_zeros();
         let offset = if is_evident { Symbol::default() } else { offset };
@@ -39,7 +39,7 @@ impl Facts<'_> {
         if offset.needs == Need::NOTHING {
             return Some(check);
         }
-        let guards = self.guards_of(access.block);
+        let guards = self.guards_on(id, edges);
         let (_, needs, basis) = self.established(guards, |_| Some(((), offset.needs)))?;
         Some(match check {
             Check::Conditional(clauses) => Check::Conditional(self.ledger.both(clauses, needs)),

@@ -1,12 +1,14 @@
 //! Whether each access stays inside its object, and is aligned.
 
-use super::Facts;
 use super::atom::{AtomKind, Traits};
-use super::guards::{Guards, Item};
+use super::bounds::Bound;
+use super::guards::{Edge, Guards, Item};
+use super::interval::Interval;
 use super::needs::{Basis, Condition, Need, Node};
 use super::polynomial::{Expr, Term};
 use super::values::Symbol;
-use crate::ir::{Access, AccessId, BinaryOp, Builtin, ObjectId, Op, Value};
+use super::{Facts, Purpose};
+use crate::ir::{Access, AccessId, BinaryOp, Builtin, ObjectId, Op, Space, Value};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Assessment {
@@ -26,6 +28,16 @@ pub enum Check {
     /// It holds if the launch meets some clauses.
     Conditional(Need),
     Unknown(Undecided),
+}
+
+/// An access, where it is in one object.
+#[derive(Clone, Copy)]
+pub(super) struct Way<'a> {
+    pub access: AccessId,
+    pub object: ObjectId,
+    pub offset: Symbol,
+    /// The edges on which the pointer came to point there, if it may point elsewhere too.
+    pub edges: &'a [Edge],
 }
 
 /// Why a check is undecided.
@@ -77,31 +89,37 @@ impl Assessment {
 impl Facts<'_> {
     pub fn assess(&mut self, id: AccessId) -> Assessment {
         let access = &self.body.accesses[id];
-        let offset = access.object.and_then(|object| {
-            let (address, base) = (self.symbol(access.address)?, self.symbol(self.body.objects[object].base)?);
-            let offset = self.combined(address, base, |algebra, address, base| algebra.sub(address, base))?;
-            Some((object, self.reduced(offset, self.body.width(access.address))?))
+        let (address, subscripts) = (self.symbol(access.address), self.check_subscripts(access));
+        let way = access.object.zip(address).and_then(|(object, address)| {
+            Some(Way { access: id, object, offset: self.offset_in(id, object, address)?, edges: &[] })
         });
-        let Some((object, offset)) = offset else {
-            let unknown = Check::Unknown(Undecided::Pointer);
-            return Assessment {
-                bounds: unknown,
-                alignment: unknown,
-                subscripts: Check::Proved,
-                offset: None,
-                end: None,
-            };
+        let Some(way) = way else {
+            let checks = address.and_then(|address| self.check_alternatives(id, address, &[]));
+            let [bounds, alignment] = checks.unwrap_or([Check::Unknown(Undecided::Pointer); 2]);
+            return Assessment { bounds, alignment, subscripts, offset: None, end: None };
         };
         let mut end = None;
-        let bounds = self.check_bounds(id, object, offset, &mut end).unwrap_or_else(|cause| match self.steps_left {
+        let bounds = self.check_bounds(way, &mut end).unwrap_or_else(|cause| match self.steps_left {
             0 => Check::Unknown(Undecided::Budget),
-            _ if cause >= Undecided::NoUpperBound && self.algebra.traits(offset.expr).contains(Traits::DATA) => {
+            _ if cause >= Undecided::NoUpperBound && self.algebra.traits(way.offset.expr).contains(Traits::DATA) => {
                 Check::Unknown(Undecided::Data)
             }
             _ => Check::Unknown(cause),
         });
-        let alignment = self.check_alignment(access, object, offset).unwrap_or(Check::Unknown(Undecided::Alignment));
-        Assessment { bounds, alignment, subscripts: self.check_subscripts(access), offset: Some(offset.expr), end }
+        let alignment = self.check_alignment(way).unwrap_or(Check::Unknown(Undecided::Alignment));
+        Assessment { bounds, alignment, subscripts, offset: Some(way.offset.expr), end }
+    }
+
+    pub(super) fn offset_in(&mut self, access: AccessId, object: ObjectId, address: Symbol) -> Option<Symbol> {
+        let base = self.symbol(self.body.objects[object].base)?;
+        let offset = self.combined(address, base, |algebra, address, base| algebra.sub(address, base))?;
+        self.reduced(offset, self.body.width(self.body.accesses[access].address))
+    }
+
+    /// What holds at an access whose pointer came by some edges.
+    pub(super) fn guards_on(&mut self, access: AccessId, edges: &[Edge]) -> Guards {
+        let guards = self.guards_of(self.body.accesses[access].block);
+        edges.iter().fold(guards, |guards, &edge| self.with_edge(guards, edge))
     }
 
     /// The offsets of the first byte that counts and of the one after the last, from the access's address.
@@ -128,13 +146,8 @@ impl Facts<'_> {
         Ok((0, size.ok_or(Undecided::Budget)?))
     }
 
-    fn check_bounds(
-        &mut self,
-        id: AccessId,
-        object: ObjectId,
-        offset: Symbol,
-        end_formula: &mut Option<Expr>,
-    ) -> Result<Check, Undecided> {
+    pub(super) fn check_bounds(&mut self, way: Way, end_formula: &mut Option<Expr>) -> Result<Check, Undecided> {
+        let Way { access: id, object, offset, edges } = way;
         let (first, width) = self.touched_symbol(id).ok_or(Undecided::Width)?;
         if width.expr == Expr::of(0) {
             return Ok(Check::Proved);
@@ -150,16 +163,30 @@ impl Facts<'_> {
             return Ok(Check::Proved);
         }
 
-        let guards = self.guards_of(self.body.accesses[id].block);
+        let guards = self.guards_on(id, edges);
+        if !fits && self.follows_raw_data(end.expr, guards) {
+            return Err(Undecided::Data);
+        }
         let mut cause = Undecided::Wrapping;
+        // No bound proves anything of a buffer whose size the kernel never asks for.
+        let is_any_enough = self.purpose == Purpose::Verdicts
+            && self.body.objects[object].space == Space::Global
+            && matches!(self.algebra.kind(size.expr), Some(AtomKind::Size(_)))
+            && !self.read_sizes.contains(&object);
         let established = self.established(guards, |facts| {
             cause = Undecided::NoUpperBound;
             let (mut all, mut is_clause) = (needs, false);
             if !fits {
-                let bound = facts
-                    .upper_bound(end.expr, guards)
-                    .filter(|bound| !facts.is_astronomic(bound.formula) || size.expr.as_constant().is_some())?;
-                (!facts.has_grid_slack(end.expr, bound.formula)).then_some(())?;
+                let is_of_use = |facts: &Self, bound: &Bound| {
+                    (!facts.is_astronomic(bound.formula) || size.expr.as_constant().is_some())
+                        && !facts.has_grid_slack(end.expr, bound.formula)
+                };
+                let rough = is_any_enough
+                    .then(|| facts.rough_bound(end.expr, guards))
+                    .flatten()
+                    .filter(|bound| is_of_use(facts, bound));
+                let bound =
+                    rough.or_else(|| facts.upper_bound(end.expr, guards).filter(|bound| is_of_use(facts, bound)))?;
                 (*end_formula, cause) = (Some(bound.formula), Undecided::Exceeds);
                 let margin = facts.algebra.sub(size.expr, bound.formula)?;
                 let inside = facts.require_formula(margin, guards)?;
@@ -172,9 +199,11 @@ impl Facts<'_> {
             Some((is_clause, facts.ledger.both(all, above)))
         });
         match established.ok_or(cause)? {
-            // The largest value of a type says nothing of how large a table must be.
+            // The largest value of a type says nothing of how large a buffer must be, unless it is a table of all bytes.
             (true, _, basis)
-                if basis.contains(Basis::DATA_WIDTH | Basis::CLAUSES) && self.body.objects[object].size.is_none() =>
+                if basis.contains(Basis::DATA_WIDTH | Basis::CLAUSES)
+                    && self.body.objects[object].size.is_none()
+                    && !self.is_byte_lookup(offset.expr) =>
             {
                 Err(Undecided::Data)
             }
@@ -183,8 +212,14 @@ impl Facts<'_> {
         }
     }
 
-    /// Whether a loop that strides by the grid has a bound of a length and some grids more. Compilers unroll such loops
-    /// by a trip count that is not followed here, and the bound would ask for memory that is never touched.
+    /// Whether an offset is a byte times a constant, and nothing else.
+    fn is_byte_lookup(&self, offset: Expr) -> bool {
+        let mut atoms = self.algebra.atoms_of(offset);
+        matches!((atoms.next(), atoms.next()), (Some(byte), None) if self.algebra[byte].range == Interval::of_type(8, false))
+    }
+
+    /// Whether a loop that strides by the grid has a bound of a length and some grids more. Its trip count
+    /// was then not followed, and the bound would ask for memory that is never touched.
     fn has_grid_slack(&self, end: Expr, bound: Expr) -> bool {
         let algebra = &self.algebra;
         let has_grid = |term: &Term| {
@@ -197,10 +232,9 @@ impl Facts<'_> {
                 && !algebra.term_traits(*term).contains(Traits::INPUT)
         };
         algebra.terms(end).iter().any(strides)
-            && algebra
-                .terms(bound)
-                .iter()
-                .any(|term| has_grid(term) && !algebra.term_traits(*term).contains(Traits::INPUT))
+            && algebra.terms(bound).iter().any(|term| {
+                term.coefficient > 0 && has_grid(term) && !algebra.term_traits(*term).contains(Traits::INPUT)
+            })
             && algebra.terms(bound).iter().any(is_length)
     }
 
@@ -237,8 +271,8 @@ impl Facts<'_> {
     pub fn clauses(&mut self, access: AccessId, check: Check) -> Vec<Clause> {
         let Check::Conditional(needs) = check else { return Vec::new() };
         let guards = self.guards_of(self.body.accesses[access].block);
-        let when = self.launch_tests(guards);
-        self.conditions(needs, guards).into_iter().map(|condition| Clause { condition, when: when.clone() }).collect()
+        let conditions = self.conditions(needs, guards).into_iter();
+        conditions.map(|(condition, guards)| Clause { condition, when: self.launch_tests(guards) }).collect()
     }
 
     /// The launch-wide tests that lead to a place, but for those such as `n > 0` that only an empty launch fails.

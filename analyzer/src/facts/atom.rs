@@ -86,7 +86,7 @@ pub enum AtomKind {
 bitflags! {
     /// What an atom depends on.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Traits: u8 {
+    pub struct Traits: u16 {
         /// It differs within a launch.
         const VARYING = 1;
         const GROUP = 1 << 1;
@@ -98,7 +98,19 @@ bitflags! {
         /// An argument or a specialization constant.
         const INPUT = 1 << 6;
         const REMAINDER = 1 << 7;
+        /// An argument that no guard and no division involves, as is the way with strides.
+        const FREE = 1 << 8;
     }
+}
+
+/// What an atom is made of. Each varying atom has one of 64 bits as its mark.
+#[derive(Clone, Copy)]
+pub(super) struct Marks {
+    pub own: u64,
+    /// The atom, and all that it is defined by.
+    pub reach: u64,
+    /// How many names and numbers it takes to write out.
+    pub length: u16,
 }
 
 impl AtomId {
@@ -121,6 +133,15 @@ impl Algebra {
         (self[atom].rank, atom)
     }
 
+    pub(super) fn marks(&self, atom: AtomId) -> Marks {
+        self.marks[usize::from(atom.0) - 1]
+    }
+
+    pub(super) fn length(&self, expr: Expr) -> u16 {
+        self.atoms_of(expr)
+            .fold((expr.constant != 0).into(), |sum: u16, atom| sum.saturating_add(self.marks(atom).length))
+    }
+
     /// The atom as an expression, or its value if its range has only one.
     pub(super) fn atom(&mut self, atom: Atom) -> Option<Expr> {
         self.atom_reaching(atom, 0)
@@ -137,16 +158,22 @@ impl Algebra {
         let next = AtomId((self.atoms.len() + 1).try_into().ok()?);
         let id = *self.atom_ids.entry(atom.kind).or_insert(next);
         if id == next {
-            let inner = match atom.kind {
+            let parts = match atom.kind {
                 AtomKind::Quotient { of: a, by: b, .. }
                 | AtomKind::Remainder { of: a, by: b, .. }
-                | AtomKind::Truncated { of: a, by: b, .. } => self.reach(a) | self.reach(b),
-                AtomKind::Min(a, b) | AtomKind::Max(a, b) | AtomKind::AtMost(a, b, _) => self.reach(a) | self.reach(b),
-                AtomKind::Wrapped { of, .. } => self.reach(of),
-                AtomKind::Carried { .. } => u64::MAX,
-                _ => reach,
+                | AtomKind::Truncated { of: a, by: b, .. } => [a, b],
+                AtomKind::Min(a, b) | AtomKind::Max(a, b) | AtomKind::AtMost(a, b, _) => [a, b],
+                AtomKind::Wrapped { of, .. } => [of, Expr::of(0)],
+                _ => [Expr::of(0); 2],
             };
-            self.reaches.push(if atom.traits.contains(Traits::VARYING) { inner | id.signature() } else { 0 });
+            let inner = reach | self.reach(parts[0]) | self.reach(parts[1]);
+            let length = self.length(parts[0]).saturating_add(self.length(parts[1])).max(1);
+            let is_varying = atom.traits.contains(Traits::VARYING);
+            let own = u64::from(is_varying) << (self.varying_atoms % 64);
+            self.varying_atoms += u32::from(is_varying);
+            self.loop_atoms |=
+                if matches!(atom.kind, AtomKind::Counter(_) | AtomKind::Carried { .. }) { own } else { 0 };
+            self.marks.push(Marks { own, reach: inner | own, length });
             self.atoms.push(atom);
         }
         Some(self.of_atom(id))
@@ -162,7 +189,9 @@ impl Algebra {
     ) -> Option<Expr> {
         let (mut traits, rank) = (self.traits(a) | self.traits(b), self.rank(a).max(self.rank(b)));
         match kind {
-            AtomKind::Quotient { .. } => traits.set(Traits::WILD, self.traits(a).contains(Traits::WILD)),
+            AtomKind::Quotient { .. } | AtomKind::Truncated { is_remainder: false, .. } => {
+                traits.set(Traits::WILD, self.traits(a).contains(Traits::WILD))
+            }
             AtomKind::Remainder { .. } | AtomKind::Min(..) if range.low >= 0 => {
                 traits.set(Traits::WILD, (self.traits(a) & self.traits(b)).contains(Traits::WILD))
             }
@@ -269,40 +298,6 @@ impl Algebra {
         let trailing_zeros = self.trailing_zeros(of).min(divisor.trailing_zeros());
         let range = Interval::new(0, divisor - (1 << trailing_zeros));
         self.derived(AtomKind::Remainder { of, by, needs }, range, trailing_zeros, [of, by])
-    }
-
-    pub(super) fn extreme(&mut self, a: Expr, b: Expr, is_min: bool) -> Option<Expr> {
-        let difference = self.sub(a, b).map_or(Interval::ANY, |difference| self.range(difference));
-        if difference.low >= 0 || difference.high <= 0 {
-            return Some(if (difference.high <= 0) == is_min { a } else { b });
-        }
-        let (x, y, trailing_zeros) = (self.range(a), self.range(b), self.trailing_zeros(a).min(self.trailing_zeros(b)));
-        match is_min {
-            true => self.derived(
-                AtomKind::Min(a, b),
-                Interval::new(x.low.min(y.low), x.high.min(y.high)),
-                trailing_zeros,
-                [a, b],
-            ),
-            false => self.derived(
-                AtomKind::Max(a, b),
-                Interval::new(x.low.max(y.low), x.high.max(y.high)),
-                trailing_zeros,
-                [a, b],
-            ),
-        }
-    }
-
-    /// The lesser or greater of two formulas, with what they share kept outside so that it can cancel.
-    pub(super) fn factored_extreme(&mut self, a: Expr, b: Expr, is_min: bool) -> Option<Expr> {
-        let shared = self.filter(a, |algebra, term| algebra.terms(b).contains(&term));
-        let shared = shared.plus(if a.without_constant() == shared { b.constant } else { a.constant })?;
-        let (a, b) = (self.sub(a, shared)?, self.sub(b, shared)?);
-        let common =
-            [self.content(b), a.constant, b.constant].into_iter().fold(self.content(a), num_integer::gcd).max(1);
-        let [a, b] = [a, b].map(|expr| self.map(expr, |coefficient| Some(coefficient / common)));
-        let extreme = self.extreme(a?, b?, is_min)?;
-        self.add_scaled(shared, extreme, common)
     }
 
     /// `x - x % 4` as `4 * (x / 4)`, and `4 * (x / 4) + x % 4` as `x`.

@@ -3,11 +3,11 @@
 use super::Facts;
 use super::atom::{Atom, AtomKind, Traits};
 use super::interval::Interval;
-use super::needs::Need;
+use super::needs::{Need, Node};
 use super::polynomial::Expr;
 use super::values::Symbol;
 use crate::ir::arithmetic::{mask, signed};
-use crate::ir::{BinaryOp, Op, Scope, Value};
+use crate::ir::{BinaryOp, Op, Scope, UnaryOp, Value};
 
 impl Facts<'_> {
     pub(super) fn shift(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
@@ -41,7 +41,7 @@ impl Facts<'_> {
         // The sign bit of a value that is taken to be small, as the lowering of a signed division asks for it.
         let is_signed = is_signed
             || count == width - 1 && self.is_tame(symbol.expr, width) && self.algebra.range(symbol.expr).low >= 0;
-        let number = self.interpreted(symbol, width, is_signed)?;
+        let number = self.dividend(a, is_signed)?;
         let bits = self.unsigned_bits(number.expr, width, is_signed);
         Some(Symbol { expr: self.algebra.quotient_within(number.expr, Expr::of(1 << count.min(62)), bits)?, ..number })
             .filter(|quotient| {
@@ -101,7 +101,28 @@ impl Facts<'_> {
         })
     }
 
+    /// Compilers divide by a value that starts at 1 and is doubled by shifting out as many bits as it ends in zeros.
+    fn divided_by_power(&mut self, dividend: Value, count: Value) -> Option<Symbol> {
+        let body = self.body;
+        let Op::Unary(UnaryOp::TrailingZeros, power) = body.op(count) else { return None };
+        let Op::Phi(list) = body.op(power) else { return None };
+        let is_power = |&arm: &Value| match body.op(arm) {
+            Op::Const(bits) => bits.is_power_of_two(),
+            Op::Binary(BinaryOp::Shl, same, _) => same == power,
+            _ => false,
+        };
+        (body.list(list).iter().all(is_power) && body.width(power) == body.width(dividend)).then_some(())?;
+        let (quotient, power) = (self.divide(dividend, power, false, false)?, self.integer(power, false)?);
+        let is_positive = self.ledger.need(Node::Provable(power.expr.plus(-1)?));
+        Some(Symbol { needs: self.ledger.both(quotient.needs, is_positive), ..quotient })
+    }
+
     fn variable_shift(&mut self, op: BinaryOp, a: Value, b: Value, by: Symbol) -> Option<Symbol> {
+        if op == BinaryOp::LShr
+            && let Some(quotient) = self.divided_by_power(a, b)
+        {
+            return Some(quotient);
+        }
         let (width, counts) = (self.body.width(a), self.algebra.range(by.expr));
         let most = if by.needs == Need::NOTHING { counts.high.min(width.into()) } else { width.into() };
         let power = self.algebra.atom(Atom {

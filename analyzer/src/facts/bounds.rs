@@ -2,19 +2,23 @@
 
 use smallvec::SmallVec;
 
-use super::Facts;
 use super::atom::{AtomId, AtomKind, SMALL, Traits};
-use super::guards::{Edge, GuardId, Guards, Item};
+use super::guards::{GuardId, Guards};
 use super::interval::Interval;
 use super::needs::{Condition, Need, Node};
-use super::polynomial::{Expr, Term};
+use super::polynomial::{Expr, Term, Terms};
 use super::values::Symbol;
-use crate::ir::{BlockId, Builtin, Op, Value};
+use super::{Facts, Purpose};
+use crate::ir::{Builtin, Value};
 
 /// The steps that one bound may take.
 const QUERY_STEPS: u32 = 160;
 /// How many guards are tried for one atom.
 const MAX_GUARDS: usize = 4;
+/// How many sides of minima inside one another are tried.
+const MAX_SIDES: usize = 6;
+/// The most that a goal is multiplied by to be rid of a quotient.
+const MAX_TIMES: i64 = 8;
 /// A constant this large comes from the width of a type, and not from the program.
 const ASTRONOMIC: i128 = 1 << 29;
 
@@ -29,29 +33,37 @@ pub(super) struct Bound {
 pub(super) struct Aim {
     /// Whether to go on past a formula, to a number.
     wants_number: bool,
+    /// Whether any bound will do, so that each term is bounded on its own and by the first means that works.
+    is_rough: bool,
     /// How often a guard may still bring back an atom that is later than the one it eliminates.
     detours: u8,
 }
 
-const FORMULA: Aim = Aim { wants_number: false, detours: 1 };
-const NUMBER: Aim = Aim { wants_number: true, detours: 1 };
+const FORMULA: Aim = Aim { wants_number: false, is_rough: false, detours: 1 };
+const NUMBER: Aim = Aim { wants_number: true, ..FORMULA };
+const ROUGH: Aim = Aim { is_rough: true, detours: 0, ..FORMULA };
 
 /// `whole = rest + weight * sign * atom`, where the weight is not negative.
 #[derive(Clone, Copy)]
-struct Goal {
-    whole: Expr,
+pub(super) struct Goal {
+    pub whole: Expr,
     rest: Expr,
     weight: Expr,
-    sign: i64,
-    atom: AtomId,
-    guards: Guards,
-    aim: Aim,
+    pub sign: i64,
+    pub atom: AtomId,
+    pub guards: Guards,
+    pub aim: Aim,
 }
 
 impl Facts<'_> {
     /// A formula that `expr` does not exceed.
     pub(super) fn upper_bound(&mut self, expr: Expr, guards: Guards) -> Option<Bound> {
         self.upper(expr, guards, FORMULA)
+    }
+
+    /// The same, with each term bounded on its own.
+    pub(super) fn rough_bound(&mut self, expr: Expr, guards: Guards) -> Option<Bound> {
+        self.upper(expr, guards, ROUGH)
     }
 
     /// The same, for a caller that takes the needs on trust.
@@ -61,15 +73,44 @@ impl Facts<'_> {
 
     /// What it takes for `expr` not to be negative: a proof, or one that rests on a clause.
     pub(super) fn require(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
-        self.nonnegative(expr, guards, |facts, margin, guards| match facts.is_ordinarily_negative(margin) {
-            true => facts.prove(margin, guards),
-            false => facts.require_formula(margin, guards),
-        })
+        self.require_directly(expr, guards).or_else(|| self.invariant(expr))
+    }
+
+    /// That a value stays far from the limit of its type needs no tight bound, and rough ones are widely shared.
+    fn require_roughly(&mut self, margin: Expr, guards: Guards) -> Option<Need> {
+        (i128::from(margin.constant) >= ASTRONOMIC && self.algebra.range(margin).low < 0).then_some(())?;
+        let sum = self.algebra.scale(margin, -1)?;
+        let bound = self.rough_bound(sum, guards)?;
+        let margin =
+            self.algebra.scale(bound.formula, -1).filter(|margin| i128::from(margin.constant) >= ASTRONOMIC)?;
+        let need = self.require_formula(margin, guards)?;
+        Some(self.ledger.both(bound.needs, need))
+    }
+
+    /// The same, without an induction on the whole.
+    pub(super) fn require_directly(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
+        let closely = |facts: &mut Self| facts.nonnegative(expr, guards, Self::require_side_condition);
+        match self.purpose {
+            Purpose::Verdicts => self.require_roughly(expr, guards).or_else(|| closely(self)),
+            Purpose::Contract => closely(self).or_else(|| self.require_roughly(expr, guards)),
+        }
+    }
+
+    /// A clause on the lesser of two formulas is one on each, and none may rule out ordinary launches.
+    fn require_side_condition(&mut self, margin: Expr, guards: Guards) -> Option<Need> {
+        match self.algebra.both_sides(margin).filter(|_| self.algebra.range(margin).low < 0) {
+            Some([a, b]) => {
+                let (a, b) = (self.require_side_condition(a, guards)?, self.require_side_condition(b, guards)?);
+                Some(self.ledger.both(a, b))
+            }
+            None if self.is_ordinarily_negative(margin) => self.prove(margin, guards),
+            None => self.require_formula(margin, guards),
+        }
     }
 
     /// A proof that `expr` is not negative, without a clause of its own.
     pub(super) fn prove_in_full(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
-        self.nonnegative(expr, guards, Self::prove)
+        self.nonnegative(expr, guards, Self::prove).or_else(|| self.invariant(expr))
     }
 
     fn nonnegative(
@@ -147,7 +188,7 @@ impl Facts<'_> {
                 && !algebra.terms(formula).iter().any(is_guarded)
     }
 
-    fn upper(&mut self, expr: Expr, guards: Guards, aim: Aim) -> Option<Bound> {
+    pub(super) fn upper(&mut self, expr: Expr, guards: Guards, aim: Aim) -> Option<Bound> {
         // What the host can compute stays as it is, so that many accesses share one bound.
         let open = match aim.wants_number {
             true => expr.without_constant(),
@@ -156,25 +197,74 @@ impl Facts<'_> {
         let Some(lead) = self.algebra.lead(open) else { return Some(Bound { formula: expr, needs: Need::NOTHING }) };
         let (fixed, scale) = (self.algebra.sub(expr, open)?, self.algebra.content(open));
         let open = if scale == 1 { open } else { self.algebra.map(open, |coefficient| Some(coefficient / scale))? };
-        let guards = if aim.wants_number { guards } else { self.relevant(guards, open) };
+        let guards = self.relevant(guards, open);
         let bound = match self.bounds.get(&(open, guards, aim)) {
             Some(&known) => known,
-            None => {
-                let is_outermost = self.query_steps.is_none();
-                let steps = self.query_steps.get_or_insert(QUERY_STEPS);
-                let may_go_on = *steps > 0 && self.steps_left > 0;
-                (*steps, self.steps_left) = (steps.saturating_sub(1), self.steps_left.saturating_sub(1));
-                let found = if may_go_on { self.eliminate(open, lead, guards, aim) } else { None };
-                let found = found.or_else(|| self.by_range(open, aim));
-                if is_outermost || self.query_steps != Some(0) {
-                    self.bounds.insert((open, guards, aim), found);
-                }
-                self.query_steps = self.query_steps.filter(|_| !is_outermost);
-                found
-            }
+            None => self.search(open, lead, guards, aim),
         }?;
         let formula = self.algebra.add_scaled(fixed, bound.formula, scale)?;
         Some(Bound { formula: self.algebra.simplified(formula), ..bound })
+    }
+
+    fn search(&mut self, open: Expr, lead: AtomId, guards: Guards, aim: Aim) -> Option<Bound> {
+        let (key, is_outermost) = ((open, guards, aim), self.query_steps.is_none());
+        if self.query_steps == Some(0) || self.steps_left == 0 {
+            return self.by_range(open, aim);
+        }
+        if let Some(stride) = self.free_stride(open).filter(|_| !aim.wants_number) {
+            let found = self.by_stride(open, stride, guards, aim);
+            self.bounds.extend((self.query_steps != Some(0)).then_some((key, found)));
+            return found;
+        }
+        if aim.is_rough && self.algebra.terms(open).len() > 1 {
+            return self.by_terms(open, guards, aim);
+        }
+        let steps = self.query_steps.unwrap_or(QUERY_STEPS);
+        (self.query_steps, self.steps_left) = (Some(steps - 1), self.steps_left - 1);
+        // A search that comes back to its own question learns nothing there.
+        self.bounds.insert(key, None);
+        let found = self.eliminate(open, lead, guards, aim);
+        let is_cut_short = self.query_steps == Some(0);
+        let may_split = is_outermost && is_cut_short && self.algebra.terms(open).len() > 1;
+        self.query_steps = self.query_steps.filter(|_| !is_outermost);
+        let found =
+            found.or_else(|| may_split.then(|| self.by_terms(open, guards, aim))?).or_else(|| self.by_range(open, aim));
+        if is_outermost || !is_cut_short {
+            self.bounds.insert(key, found);
+        } else {
+            self.bounds.remove(&key);
+        }
+        found
+    }
+
+    fn free_stride(&self, expr: Expr) -> Option<AtomId> {
+        let algebra = &self.algebra;
+        let is_free = |&atom: &AtomId| {
+            algebra[atom].traits & (Traits::FREE | Traits::VARYING) == Traits::FREE && algebra[atom].range.low >= 0
+        };
+        algebra.traits(expr).contains(Traits::FREE).then(|| algebra.atoms_of(expr).find(is_free))?
+    }
+
+    /// No guard can tie the index that a stride multiplies to the rest, so each has a bound of its own that many share.
+    fn by_stride(&mut self, whole: Expr, stride: AtomId, guards: Guards, aim: Aim) -> Option<Bound> {
+        let (index, rest) = self.algebra.split(whole, stride);
+        let (index, rest) = (self.upper(index, guards, aim)?, self.upper(rest, guards, aim)?);
+        let stride = self.algebra.of_atom(stride);
+        let formula = self.algebra.add_product(rest.formula, index.formula, stride)?;
+        Some(Bound { formula, needs: self.ledger.both(index.needs, rest.needs) })
+    }
+
+    /// Where the whole takes too many steps, each term gets as many for itself. What the terms share is lost.
+    fn by_terms(&mut self, whole: Expr, guards: Guards, aim: Aim) -> Option<Bound> {
+        let terms = Terms::from_slice(self.algebra.terms(whole));
+        terms.into_iter().try_fold(Bound { formula: Expr::of(whole.constant), needs: Need::NOTHING }, |sum, term| {
+            let bound =
+                self.algebra.collect(Terms::from_slice(&[term]), 0).and_then(|term| self.upper(term, guards, aim))?;
+            Some(Bound {
+                formula: self.algebra.add(sum.formula, bound.formula)?,
+                needs: self.ledger.both(sum.needs, bound.needs),
+            })
+        })
     }
 
     fn by_range(&mut self, expr: Expr, aim: Aim) -> Option<Bound> {
@@ -221,6 +311,10 @@ impl Facts<'_> {
             let bound = self.by_guard(goal, guard);
             is_final |= bound.is_some_and(|bound| self.leaves_nothing_to_gain(goal, guard, bound));
             best = self.lesser(best, bound);
+            if aim.is_rough && best.is_some_and(|best| !self.is_astronomic(best.formula)) {
+                is_final = true;
+                break;
+            }
         }
         if !is_final {
             let bound = self.by_definition(goal);
@@ -252,7 +346,7 @@ impl Facts<'_> {
         Some(Symbol { expr: algebra.add_product(rest, weight, dividend)?, needs })
     }
 
-    fn needing(&mut self, bound: Bound, needs: Need, guards: Guards) -> Bound {
+    pub(super) fn needing(&mut self, bound: Bound, needs: Need, guards: Guards) -> Bound {
         let pinned = self.ledger.need(Node::Under(needs, guards));
         Bound { needs: self.ledger.both(bound.needs, pinned), ..bound }
     }
@@ -276,6 +370,7 @@ impl Facts<'_> {
             if !limits
                 || is_detour
                     && (goal.aim.detours == 0
+                        || guard.is_loop_exit
                         || terms().filter(is_later).any(|term| term.coefficient.signum() == -goal.sign))
             {
                 continue;
@@ -287,6 +382,15 @@ impl Facts<'_> {
             {
                 Some(other) if guard.expr.constant < self.guards[*other].expr.constant => *other = id,
                 None if !is_full => usable.push(id),
+                // The shortest guards tend to be the plainest limits.
+                None => {
+                    let length = |guard: GuardId| algebra.length(self.guards[guard].expr);
+                    let longest = usable.iter_mut().max_by_key(|other| length(**other));
+                    longest
+                        .into_iter()
+                        .filter(|longest| length(**longest) > length(id))
+                        .for_each(|longest| *longest = id);
+                }
                 _ => {}
             }
         }
@@ -303,6 +407,23 @@ impl Facts<'_> {
                 AtomKind::Counter(_) => goal.sign > 0 && guard.is_loop_test,
                 _ => false,
             }
+    }
+
+    /// Whether `expr` grows with loaded data that no guard speaks of, so that looking for a bound is no use.
+    pub(super) fn follows_raw_data(&self, expr: Expr, guards: Guards) -> bool {
+        let algebra = &self.algebra;
+        let is_raw = |atom: AtomId| {
+            let is_unbounded = match algebra[atom].kind {
+                _ if !algebra[atom].traits.contains(Traits::DATA | Traits::WILD) => false,
+                AtomKind::Loaded { .. } | AtomKind::Opaque(_) => true,
+                AtomKind::Wrapped { of, .. } | AtomKind::Quotient { of, .. } => self.follows_raw_data(of, guards),
+                AtomKind::Truncated { of, is_remainder: false, .. } => self.follows_raw_data(of, guards),
+                _ => false,
+            };
+            is_unbounded
+                && !self.guards.about(guards, atom).any(|guard| algebra.mentions(self.guards[guard].expr, atom))
+        };
+        algebra.traits(expr).contains(Traits::DATA | Traits::WILD) && algebra.atoms_of(expr).any(is_raw)
     }
 
     pub(super) fn is_astronomic(&self, formula: Expr) -> bool {
@@ -343,13 +464,13 @@ impl Facts<'_> {
     }
 
     /// Goes on from `sign * atom <= limit`.
-    fn limited(&mut self, goal: Goal, limit: Expr) -> Option<Bound> {
+    pub(super) fn limited(&mut self, goal: Goal, limit: Expr) -> Option<Bound> {
         let next = self.algebra.add_product(goal.rest, goal.weight, limit)?;
         self.upper(next, goal.guards, goal.aim)
     }
 
     /// Goes on with `value` in the atom's place.
-    fn replaced(&mut self, goal: Goal, value: Expr) -> Option<Bound> {
+    pub(super) fn replaced(&mut self, goal: Goal, value: Expr) -> Option<Bound> {
         let limit = self.algebra.scale(value, goal.sign)?;
         self.limited(goal, limit)
     }
@@ -362,7 +483,7 @@ impl Facts<'_> {
     fn by_end(&mut self, goal: Goal) -> Option<Bound> {
         let atom = self.algebra[goal.atom];
         let end = Some(if goal.sign > 0 { atom.range.high } else { -atom.range.low })
-            .filter(|&end| goal.aim.wants_number || end < SMALL)?;
+            .filter(|&end| goal.aim.wants_number || end < if goal.sign > 0 { SMALL } else { ASTRONOMIC })?;
         let bound = self.limited(goal, Expr::of(end.try_into().ok()?))?;
         let is_raw = atom.traits.contains(Traits::DATA)
             && end >= 127
@@ -379,6 +500,13 @@ impl Facts<'_> {
                 .and_then(|count| self.replaced_by(goal, Symbol { expr: count.expr.plus(-1)?, ..count })),
             AtomKind::Counter(header) if is_upward => self.by_induction(goal, header),
             AtomKind::Quotient { of, by, .. } => self.by_quotient(goal, of, by),
+            AtomKind::Remainder { needs, .. }
+                if is_upward && let Some((trips, _)) = self.algebra.left_over(goal.atom) =>
+            {
+                let all = self.replaced_by(goal, Symbol { expr: trips, needs });
+                let by_end = self.by_end(goal);
+                self.lesser(all, by_end)
+            }
             AtomKind::Remainder { by, .. } if is_upward && by.as_constant().is_none() => {
                 by.plus(-1).and_then(|last| self.replaced(goal, last))
             }
@@ -396,9 +524,10 @@ impl Facts<'_> {
             AtomKind::Carried { phi, .. } if is_upward && let Some(&start) = self.shrinking.get(&phi) => {
                 self.replaced_by(goal, start)
             }
-            AtomKind::Carried { phi, is_signed } if !self.shrinking.contains_key(&phi) => {
-                self.by_incoming(goal, phi, is_signed)
-            }
+            AtomKind::Carried { phi, is_signed } if !self.shrinking.contains_key(&phi) => match is_upward {
+                true => self.by_incoming(goal, phi, is_signed).or_else(|| self.by_invariant(goal, phi, is_signed)),
+                false => self.by_invariant(goal, phi, is_signed).or_else(|| self.by_incoming(goal, phi, is_signed)),
+            },
             _ => None,
         };
         // A definition is exact, but for one that is only a limit or that took a clause.
@@ -414,8 +543,48 @@ impl Facts<'_> {
     }
 
     fn by_either(&mut self, goal: Goal, a: Expr, b: Expr) -> Option<Bound> {
-        let (first, second) = (self.replaced(goal, a), if a == b { None } else { self.replaced(goal, b) });
-        self.lesser(first, second)
+        let algebra = &self.algebra;
+        let mut sides: SmallVec<[Expr; 4]> = SmallVec::from_slice(&[a, b][..1 + usize::from(a != b)]);
+        let cancels = |own: &Term| {
+            let is_against = |other: &&Term| other.coefficient.signum() == -goal.sign * own.coefficient.signum();
+            let shares = |other: &Term| {
+                own.monomial.atoms().any(|atom| {
+                    algebra[atom].traits.contains(Traits::VARYING) && other.monomial.without(atom).is_some()
+                })
+            };
+            algebra.terms(goal.rest).iter().filter(is_against).any(shares)
+        };
+        let is_shared = |side| algebra.terms(side).iter().any(cancels);
+        let inner = |side| match algebra.kind(side).filter(|_| !is_shared(side))? {
+            AtomKind::Min(a, b) if goal.sign > 0 => Some([a, b]),
+            AtomKind::Max(a, b) if goal.sign < 0 => Some([a, b]),
+            _ => None,
+        };
+        while let Some((index, [a, b])) =
+            sides.iter().enumerate().find_map(|(index, &side)| Some((index, inner(side)?)))
+            && sides.len() < MAX_SIDES
+        {
+            sides[index] = a;
+            sides.extend((!sides.contains(&b)).then_some(b));
+        }
+        sides.sort_by_key(|&side| (!is_shared(side), algebra.lead(side).map(|lead| algebra.order(lead))));
+        // A side that grows in a loop or is loaded is what another is there to tame.
+        let is_first_choice =
+            |side| is_shared(side) || !algebra.traits(side).intersects(Traits::DATA | Traits::COUNTER);
+        let unshared = sides.iter().position(|&side| !is_shared(side));
+        let sides: SmallVec<[_; 4]> = sides
+            .iter()
+            .enumerate()
+            .map(|(index, &side)| (side, !goal.aim.is_rough && (is_first_choice(side) || Some(index) == unshared)))
+            .collect();
+        let mut best: Option<Bound> = None;
+        for (side, may_gain) in sides {
+            if may_gain || best.is_none_or(|best| self.is_astronomic(best.formula)) {
+                let bound = self.replaced(goal, side);
+                best = self.lesser(best, bound);
+            }
+        }
+        best
     }
 
     fn by_quotient(&mut self, goal: Goal, of: Expr, by: Expr) -> Option<Bound> {
@@ -433,16 +602,28 @@ impl Facts<'_> {
             algebra.mentions(goal.rest, atom)
                 && (goal.aim.wants_number || algebra[atom].traits.contains(Traits::VARYING))
         });
+        // Where the divisor does not go into the weight, the whole is multiplied by what is left of it.
+        let times = by.as_constant().filter(|&by| by <= MAX_TIMES).map_or(1, |by| {
+            by / num_integer::gcd(by, num_integer::gcd(algebra.content(goal.weight), goal.weight.constant))
+        });
         let together = shares
-            .then(|| algebra.divide_exactly(goal.weight, by))
+            .then(|| algebra.scale(goal.weight, times).and_then(|weight| algebra.divide_exactly(weight, by)))
             .flatten()
             .filter(|&factor| algebra.range(factor).low >= 0);
         let directed = algebra.scale(of, goal.sign)?;
         // `-(x / d)` is `(d - 1 - x) / d`.
         let directed = if goal.sign > 0 { directed } else { algebra.add(directed, by)?.plus(-1)? };
-        let together = together
-            .and_then(|factor| self.algebra.add_product(goal.rest, factor, directed))
-            .and_then(|next| self.upper(next, goal.guards, goal.aim));
+        let next = together.and_then(|factor| {
+            algebra.scale(goal.rest, times).and_then(|rest| algebra.add_product(rest, factor, directed))
+        });
+        let is_all_cancelled = next.is_some_and(|next| algebra.is_formula(next)) && !goal.aim.wants_number;
+        let together = next.and_then(|next| {
+            let bound = self.upper(next, goal.guards, goal.aim)?;
+            Some(Bound { formula: self.algebra.quotient(bound.formula, Expr::of(times))?, ..bound })
+        });
+        if is_all_cancelled {
+            return together;
+        }
         let apart = self.algebra.scale(of, goal.sign).and_then(|of| self.upper(of, goal.guards, goal.aim)).and_then(
             |dividend| {
                 let end = self.algebra.scale(dividend.formula, goal.sign)?;
@@ -454,10 +635,18 @@ impl Facts<'_> {
     }
 
     fn by_truncated(&mut self, goal: Goal, of: Expr, by: Expr, is_remainder: bool) -> Option<Bound> {
-        let (dividend, divisor) = (self.require(of, goal.guards)?, self.require(by, goal.guards)?);
-        let value =
-            if is_remainder { self.algebra.remainder(of, by, Need::NOTHING) } else { self.algebra.quotient(of, by) }?;
-        let (bound, needs) = (self.replaced(goal, value)?, self.ledger.both(dividend, divisor));
+        let (dividend, divisor) = (self.require(of, goal.guards), self.require(by, goal.guards)?);
+        let value = match (dividend, is_remainder) {
+            (Some(_), true) => self.algebra.remainder(of, by, Need::NOTHING),
+            (Some(_), false) => self.algebra.quotient(of, by),
+            // What a negative dividend gives is not above zero.
+            (None, _) if goal.sign < 0 => None,
+            (None, true) => by.plus(-1),
+            (None, false) => {
+                self.algebra.quotient(of, by).and_then(|floor| self.algebra.extreme(floor, Expr::of(0), false))
+            }
+        }?;
+        let (bound, needs) = (self.replaced(goal, value)?, self.ledger.both(dividend.unwrap_or_default(), divisor));
         Some(Bound { needs: self.ledger.both(bound.needs, needs), ..bound })
     }
 
@@ -466,118 +655,30 @@ impl Facts<'_> {
         let [low, high] = [limits.low, limits.high].map(|limit| limit.clamp(-(1 << 62), 1 << 62) as i64);
         let margin = if goal.sign > 0 { of.plus(-low) } else { self.algebra.sub(Expr::of(high), of) }?;
         let (needs, bound) = (self.require(margin, goal.guards)?, self.replaced(goal, of)?);
+        let needs = self.ledger.need(Node::NoWrap(needs));
         Some(Bound { needs: self.ledger.both(bound.needs, needs), ..bound })
     }
 
     fn by_arms(&mut self, goal: Goal, value: Value) -> Option<Bound> {
         let mut worst = None;
         for (arm, edge) in self.arms.get(&value)?.clone() {
-            let (next, guards) =
-                (self.algebra.substitute(goal.whole, goal.atom, arm)?, self.with_edge(goal.guards, edge));
+            let next = self.algebra.substitute(goal.whole, goal.atom, arm)?;
+            let (next, guards) = (self.on_edge(next, edge)?, self.with_edge(goal.guards, edge));
             let bound = self.upper(next, guards, goal.aim)?;
             worst = Some(worst.map_or(Some(bound), |worst| self.greater(worst, bound))?);
         }
         worst
     }
 
-    /// The guards of the iteration before, with those of `goal` that do not change inside the loop.
-    fn previous_iteration(&mut self, goal: Goal, latch: BlockId, header: BlockId) -> Option<Guards> {
-        (!self.guards.items(goal.guards).any(|item| item == Item::Previous(goal.atom))).then_some(())?;
-        let (on_edge, rank) = (self.guards_of_edge(latch, header), self.counter_rank(header));
-        let is_invariant = |facts: &Self, item| match item {
-            Item::Guard(guard) => facts.algebra.rank(facts.guards[guard].expr) < rank,
-            Item::Carried(phi, _) => facts.body.block_of(phi) < header,
-            Item::Given(..) | Item::Previous(_) => true,
-        };
-        let guards = self.merged(on_edge, goal.guards, is_invariant);
-        let guards = self.with_carried_in(guards, goal.guards, Edge::Flow(latch, header));
-        Some(self.push(guards, Item::Previous(goal.atom)))
-    }
-
-    /// The conditions that came in by an edge to a loop's header, as far as `known` says what they turned out to be.
-    fn carried_in(&self, known: Guards, edge: Edge) -> SmallVec<[(Value, bool); 2]> {
-        let carried = self
-            .guards
-            .items(known)
-            .filter_map(|item| if let Item::Carried(phi, truth) = item { Some((phi, truth)) } else { None });
-        carried
-            .filter_map(|(phi, truth)| Some((self.incoming(phi).1.into_iter().find(|arm| arm.1 == edge)?.0, truth)))
-            .collect()
-    }
-
-    fn with_carried_in(&mut self, guards: Guards, known: Guards, edge: Edge) -> Guards {
-        self.carried_in(known, edge)
-            .into_iter()
-            .fold(guards, |guards, (condition, truth)| self.with_edge(guards, Edge::When(condition, truth)))
-    }
-
-    /// A counter is 0, or one more than in an iteration that went on.
-    fn by_induction(&mut self, goal: Goal, header: BlockId) -> Option<Bound> {
-        let following = self.algebra.of_atom(goal.atom).plus(1)?;
-        let (first, later) = (
-            self.algebra.substitute(goal.whole, goal.atom, Expr::of(0))?,
-            self.algebra.substitute(goal.whole, goal.atom, following)?,
-        );
-        let mut worst = None;
-        for latch in self.kernel.cfg.latches(header) {
-            let guards = self.previous_iteration(goal, latch, header)?;
-            let bound = self.upper(later, guards, goal.aim)?;
-            worst = Some(worst.map_or(Some(bound), |worst| self.greater(worst, bound))?);
-        }
-        let entering = match *self.kernel.cfg.predecessors(header) {
-            [only, next, ..] if next >= header => {
-                self.with_carried_in(goal.guards, goal.guards, Edge::Flow(only, header))
-            }
-            _ => goal.guards,
-        };
-        let first = self.upper(first, entering, goal.aim)?;
-        self.greater_under(first, worst?, goal.guards)
-    }
-
-    /// A carried value is its start, or what the iteration before passed on.
-    fn by_incoming(&mut self, goal: Goal, phi: Value, is_signed: bool) -> Option<Bound> {
-        let ((header, incoming), base) = (self.incoming(phi), self.base_of(phi)?);
-        let mut worst = None;
-        for (arm, edge) in incoming.into_iter().rev() {
-            let Edge::Flow(from, _) = edge else { return None };
-            let entering = (from < header)
-                .then(|| self.with_edge(goal.guards, edge))
-                .map(|guards| self.with_carried_in(guards, goal.guards, edge));
-            let guards = entering.or_else(|| self.previous_iteration(goal, from, header))?;
-            let is_decided =
-                |condition| self.carried_in(goal.guards, edge).into_iter().find(|known| known.0 == condition);
-            let arm = match self.body.op(arm) {
-                Op::Select(condition, yes, no) if let Some((_, truth)) = is_decided(condition) => {
-                    if truth {
-                        yes
-                    } else {
-                        no
-                    }
-                }
-                _ => arm,
-            };
-            let offset = self
-                .symbol(arm)
-                .and_then(|arm| self.combined(arm, base.into(), |algebra, arm, base| algebra.sub(arm, base)))?;
-            let number = self.interpreted(offset, self.body.width(phi), is_signed)?;
-            let bound =
-                self.algebra.scale(number.expr, goal.sign).and_then(|number| self.upper(number, guards, goal.aim))?;
-            let bound = self.needing(bound, number.needs, guards);
-            worst = Some(worst.map_or(Some(bound), |worst| self.greater(worst, bound))?);
-        }
-        let (own, bound) = (worst?, self.limited(goal, worst?.formula)?);
-        Some(Bound { needs: self.ledger.both(bound.needs, own.needs), ..bound })
-    }
-
     /// The greater of two bounds, where the guards may show that it is the second.
-    fn greater_under(&mut self, a: Bound, b: Bound, guards: Guards) -> Option<Bound> {
+    pub(super) fn greater_under(&mut self, a: Bound, b: Bound, guards: Guards) -> Option<Bound> {
         let proof = self.algebra.sub(b.formula, a.formula).and_then(|margin| self.prove(margin, guards));
         let Some(proof) = proof else { return self.greater(a, b) };
         let needs = self.ledger.both(a.needs, b.needs);
         Some(Bound { formula: b.formula, needs: self.ledger.both(needs, proof) })
     }
 
-    fn greater(&mut self, a: Bound, b: Bound) -> Option<Bound> {
+    pub(super) fn greater(&mut self, a: Bound, b: Bound) -> Option<Bound> {
         Some(Bound {
             formula: self.algebra.factored_extreme(a.formula, b.formula, false)?,
             needs: self.ledger.both(a.needs, b.needs),

@@ -9,7 +9,7 @@ use super::interval::Interval;
 use super::needs::{Need, Node};
 use super::polynomial::Expr;
 use super::values::{Symbol, rank_of};
-use crate::ir::{BinaryOp, BlockId, Op, Scope, Value};
+use crate::ir::{BinaryOp, BlockId, Exit, Op, Scope, Value};
 
 const MAX_ARMS: usize = 16;
 
@@ -27,7 +27,7 @@ impl Facts<'_> {
         {
             return self.extreme(a, b, op.is_signed(), a == yes);
         }
-        self.choice(value, rank_of(value), &[(yes, Edge::When(condition, true)), (no, Edge::When(condition, false))])
+        self.choice(value, rank_of(value), &self.ways(value))
     }
 
     /// The base of the object that a value points into, or zero.
@@ -35,6 +35,21 @@ impl Facts<'_> {
         self.kernel
             .origin(value)
             .map_or(Some(Expr::of(0)), |object| Some(self.symbol(self.body.objects[object].base)?.expr))
+    }
+
+    /// A phi that no loop comes back to.
+    pub(super) fn merge(&mut self, phi: Value, incoming: &[(Value, Edge)]) -> Option<Symbol> {
+        let (body, cfg) = (self.body, &self.kernel.cfg);
+        let bypassed = body.bypassed_division(phi).filter(|&(wide, narrow)| {
+            let Edge::Flow(narrow, _) = incoming[narrow].1 else { return false };
+            let [fork] = *cfg.predecessors(narrow) else { return false };
+            let Exit::Branch(test, taken, _) = body.blocks[fork].exit else { return false };
+            body.operands(wide).into_iter().all(|operand| body.is_narrow_given(operand, test, taken == narrow))
+        });
+        match bypassed {
+            Some((wide, _)) => self.symbol(wide),
+            None => self.choice(phi, rank_of(phi), incoming),
+        }
     }
 
     pub(super) fn choice(&mut self, value: Value, rank: u32, incoming: &[(Value, Edge)]) -> Option<Symbol> {
@@ -85,6 +100,26 @@ impl Facts<'_> {
         self.combined(symbol, count, |algebra, expr, count| {
             algebra.substitute(expr, counter, count).map(|expr| algebra.simplified(expr))
         })
+    }
+
+    /// `expr` with the arm of `edge` in the place of each choice that has one. They are all made together.
+    pub(super) fn on_edge(&mut self, expr: Expr, edge: Edge) -> Option<Expr> {
+        let arm = |atom| {
+            let AtomKind::Choice(value) = self.algebra[atom].kind else { return None };
+            Some((atom, self.arms.get(&value)?.iter().find(|arm| arm.1 == edge)?.0))
+        };
+        let chosen: SmallVec<[_; 2]> = self.algebra.atoms_of(expr).filter_map(arm).collect();
+        chosen.into_iter().try_fold(expr, |expr, (atom, arm)| self.algebra.substitute(expr, atom, arm))
+    }
+
+    /// The arms of a select or a phi, each with its edge.
+    pub(super) fn ways(&self, value: Value) -> SmallVec<[(Value, Edge); 4]> {
+        match self.body.op(value) {
+            Op::Select(test, yes, no) => {
+                SmallVec::from_slice(&[(yes, Edge::When(test, true)), (no, Edge::When(test, false))])
+            }
+            _ => self.incoming(value).1,
+        }
     }
 
     /// The operands of a phi, each with its edge.

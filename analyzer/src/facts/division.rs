@@ -65,15 +65,17 @@ impl Facts<'_> {
         let scale = 1_i64.checked_shl(width.into()).filter(|_| width <= 32);
         let sum = if let Some(AtomKind::Wrapped { of, .. }) = algebra.kind(of) { of } else { of };
         let high = algebra.atoms_of(sum).find_map(|atom| match algebra[atom].kind {
-            AtomKind::Quotient { of: product, by, .. } if by.as_constant() == scale && scale.is_some() => {
-                Some((atom, product))
+            // What the product and the power of two had in common has been cancelled.
+            AtomKind::Quotient { of: product, by, .. } if !algebra.is_formula(product) => {
+                let (scale, by) = (scale?, by.as_constant()?);
+                (by > 1 << 16 && scale % by == 0).then_some((atom, product, scale / by))
             }
             _ => None,
         });
         // `(x * m / 2^w + x) / 2^s` is `x / d` if `(m + 2^w) * d` is at least `2^(w + s)`, and more by at most `2^s`.
         let (dividend, excess, slack) = match high.zip(scale) {
-            Some(((high, product), scale)) if sum == of => {
-                let dividend = algebra.split(sum, high).1;
+            Some(((high, product, cancelled), scale)) if sum == of => {
+                let (dividend, product) = (algebra.split(sum, high).1, algebra.scale(product, cancelled)?);
                 let multiplier = algebra
                     .divide_exactly(product, dividend)
                     .filter(|&multiplier| algebra.is_formula(multiplier))?
@@ -92,12 +94,12 @@ impl Facts<'_> {
     fn truncated(&mut self, of: Expr, by: Expr, is_remainder: bool, width: u8) -> Option<Expr> {
         let (dividends, divisors) = (self.algebra.range(of), self.algebra.range(by));
         let most = if is_remainder { divisors.magnitude() - 1 } else { dividends.magnitude() / divisors.low.max(1) };
-        let most = most.clamp(0, 1 << (width - 1));
-        self.algebra.derived(AtomKind::Truncated { of, by, is_remainder }, Interval::new(-most, most), 0, [of, by])
+        let range = Interval::new(-most.max(0), most.max(0)).within(Interval::of_type(width, true));
+        self.algebra.derived(AtomKind::Truncated { of, by, is_remainder }, range, 0, [of, by])
     }
 
     pub(super) fn divide(&mut self, a: Value, b: Value, is_signed: bool, is_remainder: bool) -> Option<Symbol> {
-        let (mut x, mut y, width) = (self.integer(a, is_signed)?, self.integer(b, is_signed)?, self.body.width(a));
+        let (mut x, mut y, width) = (self.dividend(a, is_signed)?, self.integer(b, is_signed)?, self.body.width(a));
         if is_signed && !(self.is_usually_nonnegative(x.expr) && self.is_usually_nonnegative(y.expr)) {
             return Some(Symbol {
                 expr: self.truncated(x.expr, y.expr, is_remainder, width)?,

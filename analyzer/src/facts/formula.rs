@@ -12,7 +12,7 @@ use crate::ir::{BinaryOp, Builtin, ObjectKind, Op, UnaryOp, Value};
 use crate::launch::Setting;
 
 /// Below this depth a formula is cut short.
-const MAX_TEXT_DEPTH: u32 = 8;
+const MAX_TEXT_DEPTH: u32 = 12;
 const MAX_EVALUATION_STEPS: u32 = 4096;
 
 impl Facts<'_> {
@@ -159,7 +159,7 @@ impl Facts<'_> {
 
     fn test_text_within(&self, test: Value, truth: bool, depth: u32) -> String {
         use BinaryOp::*;
-        let (test, truth) = self.without_negation(test, truth);
+        let (test, truth) = self.body.without_negation(test, truth);
         let Op::Binary(op @ (Eq | Ne | ULt | ULe | SLt | SLe), a, b) = self.body.op(test) else {
             return format!("{}{}", if truth { "" } else { "not " }, self.value_text(test, depth));
         };

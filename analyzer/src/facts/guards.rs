@@ -42,6 +42,8 @@ pub struct Guard {
     pub is_loop_test: bool,
     /// Whether the producer promises it, and nothing tests it.
     pub is_assumed: bool,
+    /// Whether it is how a loop ended. That says nothing new of the loop's limit.
+    pub(super) is_loop_exit: bool,
     pub(super) needs: Need,
     pub(super) before: Guards,
     pub(super) is_refuted: bool,
@@ -63,6 +65,9 @@ struct TreeNode {
     item: Item,
     /// The signature of the atoms in this and all earlier guards.
     signature: u64,
+    /// For a guard, the marks of the atoms that it can eliminate, and of all that it may bring in.
+    limits: u64,
+    reach: u64,
 }
 
 pub(super) struct Tree {
@@ -71,6 +76,7 @@ pub(super) struct Tree {
     of_block: Vec<Option<Guards>>,
     extended: FxHashMap<(Guards, Edge), Guards>,
     children: FxHashMap<(Guards, Item), Guards>,
+    relevant: FxHashMap<(Guards, u64), Guards>,
 }
 
 /// Where a condition is tested.
@@ -78,6 +84,7 @@ pub(super) struct Tree {
 struct Test {
     /// The loop that the test keeps going.
     continues: Option<BlockId>,
+    is_loop_exit: bool,
     is_assumed: bool,
 }
 
@@ -107,6 +114,7 @@ impl Tree {
             of_block: vec![None; blocks],
             extended: FxHashMap::default(),
             children: FxHashMap::default(),
+            relevant: FxHashMap::default(),
         }
     }
 
@@ -132,27 +140,62 @@ impl Tree {
 
 impl Facts<'_> {
     pub(super) fn push(&mut self, parent: Guards, item: Item) -> Guards {
-        let tree = &mut self.guards;
-        let own = if let Item::Guard(guard) = item { self.algebra.signature(tree[guard].expr) } else { 0 };
-        let signature = own | tree.node(parent).map_or(0, |node| node.signature);
-        *tree.children.entry((parent, item)).or_insert_with(|| {
-            tree.nodes.push(TreeNode { parent, item, signature });
-            Guards(tree.nodes.len() as u32)
-        })
+        if let Some(&known) = self.guards.children.get(&(parent, item)) {
+            return known;
+        }
+        let expr = if let Item::Guard(guard) = item { self.guards[guard].expr } else { Expr::of(0) };
+        let signature = self.algebra.signature(expr) | self.guards.node(parent).map_or(0, |node| node.signature);
+        let limits = if let Item::Guard(guard) = item { self.limited_by(&self.guards[guard]) } else { 0 };
+        let node = TreeNode { parent, item, signature, limits, reach: self.algebra.reach(expr) };
+        self.guards.nodes.push(node);
+        let pushed = Guards(self.guards.nodes.len() as u32);
+        self.guards.children.insert((parent, item), pushed);
+        pushed
     }
 
-    /// `guards` without the nearest ones that have nothing to do with `expr`, so that more places share a bound.
-    pub(super) fn relevant(&self, mut guards: Guards, expr: Expr) -> Guards {
-        let is_foreign = |node: &&TreeNode| {
-            matches!(node.item, Item::Guard(guard) if {
-                let reach = self.algebra.reach(self.guards[guard].expr);
-                reach != 0 && self.algebra.signature(self.guards[guard].expr) & self.algebra.reach(expr) == 0
-            })
-        };
-        for node in self.guards.ancestors(guards).take_while(is_foreign) {
-            guards = node.parent;
+    /// Those of `guards` that a bound of `expr` can use, so that more places share the bound.
+    pub(super) fn relevant(&mut self, guards: Guards, expr: Expr) -> Guards {
+        let key = (guards, self.algebra.reach(expr));
+        if guards == Guards::NONE {
+            return guards;
         }
-        guards
+        if let Some(&known) = self.guards.relevant.get(&key) {
+            return known;
+        }
+        let tree = &self.guards;
+        let (mut reach, mut before) = (key.1, !key.1);
+        while std::mem::replace(&mut before, reach) != reach {
+            for node in tree.ancestors(guards) {
+                reach |= if node.limits & reach != 0 { node.reach } else { 0 };
+            }
+        }
+        let is_kept = |node: &&TreeNode| match node.item {
+            Item::Guard(_) => node.limits & reach != 0 || node.reach == 0,
+            Item::Given(..) => false,
+            Item::Previous(atom) => self.algebra.marks(atom).own & reach != 0,
+            Item::Carried(..) => self.algebra.loop_atoms & reach != 0,
+        };
+        let mut kept: SmallVec<[Item; 16]> = SmallVec::new();
+        for node in tree.ancestors(guards).filter(is_kept) {
+            kept.extend((!kept.contains(&node.item)).then_some(node.item));
+        }
+        let relevant = kept.into_iter().rev().fold(Guards::NONE, |guards, item| self.push(guards, item));
+        self.guards.relevant.insert(key, relevant);
+        relevant
+    }
+
+    /// The atoms that a guard can eliminate. A later atom helps only if it stands on the other side, as `s` does in `t < s`.
+    fn limited_by(&self, guard: &Guard) -> u64 {
+        let (algebra, lead) = (&self.algebra, self.algebra.lead(guard.expr));
+        let last = |sign: i64| {
+            let terms = algebra.terms(guard.expr).iter().filter(|term| term.coefficient.signum() == sign);
+            terms.flat_map(|term| term.monomial.atoms()).max_by_key(|&atom| algebra.order(atom))
+        };
+        [1, -1]
+            .into_iter()
+            .filter_map(last)
+            .filter(|&atom| !guard.is_loop_exit || Some(atom) == lead)
+            .fold(0, |marks, atom| marks | algebra.marks(atom).own)
     }
 
     /// The inequalities that hold under `guards`, the nearest first.
@@ -182,6 +225,10 @@ impl Facts<'_> {
                 _ => inherited,
             };
             self.guards.of_block[block.index()] = Some(guards);
+            if let Some(rounds) = cfg.loop_end(block).and_then(|_| self.rounds_to_come(block)) {
+                let test = Test { continues: Some(block), ..Test::default() };
+                self.guards.of_block[block.index()] = Some(self.with_guard(guards, rounds, None, test));
+            }
         }
         self.guards.of_block[block.index()].unwrap_or_default()
     }
@@ -201,12 +248,17 @@ impl Facts<'_> {
                     .next()
                     .filter(leaves)
                     .filter(|&header| cfg.latches(header).all(|latch| cfg.dominates(from, latch)));
-                self.with_condition(guards, condition, to == taken, Test { continues, is_assumed: false }, &mut {
-                    MAX_PARTS
-                })
+                let is_loop_exit = cfg.loops_around(from).next().is_some_and(|header| !cfg.loop_contains(header, to));
+                self.with_condition(
+                    guards,
+                    condition,
+                    to == taken,
+                    Test { continues, is_loop_exit, is_assumed: false },
+                    &mut { MAX_PARTS },
+                )
             }
             Exit::Assume(condition, _) => {
-                self.with_condition(guards, condition, true, Test { continues: None, is_assumed: true }, &mut {
+                self.with_condition(guards, condition, true, Test { is_assumed: true, ..Test::default() }, &mut {
                     MAX_PARTS
                 })
             }
@@ -258,15 +310,6 @@ impl Facts<'_> {
         items.into_iter().rev().fold(guards, |guards, item| self.push(guards, item))
     }
 
-    pub(super) fn without_negation(&self, mut condition: Value, mut truth: bool) -> (Value, bool) {
-        while let Op::Binary(BinaryOp::Xor, inner, one) = self.body.op(condition)
-            && self.body.constant(one) == Some(1)
-        {
-            (condition, truth) = (inner, !truth);
-        }
-        (condition, truth)
-    }
-
     fn with_condition(
         &mut self,
         guards: Guards,
@@ -276,7 +319,7 @@ impl Facts<'_> {
         budget: &mut u32,
     ) -> Guards {
         use BinaryOp::*;
-        let (condition, truth) = self.without_negation(condition, truth);
+        let (condition, truth) = self.body.without_negation(condition, truth);
         if *budget == 0 || self.depth >= MAX_DEPTH {
             return guards;
         }
@@ -314,7 +357,7 @@ impl Facts<'_> {
     /// A loop may test at its top what it worked out at its bottom, and a flag may count it through one iteration.
     fn with_carried(&mut self, guards: Guards, phi: Value, truth: bool, test: Test) -> Guards {
         let (guards, header) = (self.push(guards, Item::Carried(phi, truth)), self.body.block_of(phi));
-        let margin = self.first_iteration_flag(phi).and_then(|first| {
+        let margin = self.loop_at(header).first_iteration_flag(phi).and_then(|first| {
             let counter = self.counter(header)?;
             if truth == first { self.algebra.scale(counter, -1) } else { counter.plus(-1) }
         });
@@ -334,16 +377,18 @@ impl Facts<'_> {
         budget: &mut u32,
     ) -> Option<Guards> {
         let body = self.body;
-        matches!(body.op(phi), Op::Phi(_)).then_some(())?;
-        let (block, incoming) = self.incoming(phi);
-        self.kernel.cfg.loop_end(block).is_none().then_some(())?;
+        let incoming = match body.op(phi) {
+            Op::Phi(_) if self.kernel.cfg.loop_end(body.block_of(phi)).is_none() => self.ways(phi),
+            Op::Select(..) => self.ways(phi),
+            _ => return None,
+        };
         let as_truth = |arm: Value| {
             Some(if let Op::Unary(UnaryOp::ZeroExtend, inner) = body.op(arm) { inner } else { arm })
                 .filter(|&arm| body.width(arm) == 1)
         };
         let known = |arm: Value, edge: Edge| {
             body.constant(arm).or_else(|| {
-                let ((arm, polarity), Edge::Flow(from, to)) = (self.without_negation(as_truth(arm)?, true), edge)
+                let ((arm, polarity), Edge::Flow(from, to)) = (self.body.without_negation(as_truth(arm)?, true), edge)
                 else {
                     return None;
                 };
@@ -353,7 +398,7 @@ impl Facts<'_> {
                     _ => (from, to),
                 };
                 let Exit::Branch(condition, taken, _) = body.blocks[from].exit else { return None };
-                let (condition, truth) = self.without_negation(condition, to == taken);
+                let (condition, truth) = self.body.without_negation(condition, to == taken);
                 (condition == arm).then_some(u64::from(truth == polarity))
             })
         };
@@ -370,8 +415,12 @@ impl Facts<'_> {
 
     /// The inequality `expr >= 0` that a comparison amounts to, if it orders two integers.
     pub fn inequality(&mut self, comparison: Value, truth: bool) -> Option<Expr> {
+        self.ordering_symbol(comparison, truth).map(|margin| margin.expr)
+    }
+
+    pub(super) fn ordering_symbol(&mut self, comparison: Value, truth: bool) -> Option<Symbol> {
         let (low, high, gap) = self.ordered(comparison, truth)?;
-        self.algebra.sub(high.expr, low.expr)?.plus(-gap)
+        self.combined(high, low, |algebra, high, low| algebra.sub(high, low)?.plus(-gap))
     }
 
     /// The lesser and the greater side of a comparison, and the least that they differ by.
@@ -468,7 +517,7 @@ impl Facts<'_> {
         })
     }
 
-    fn with_guard(&mut self, mut guards: Guards, margin: Symbol, comparison: Option<Value>, test: Test) -> Guards {
+    fn with_guard(&mut self, mut guards: Guards, mut margin: Symbol, comparison: Option<Value>, test: Test) -> Guards {
         let mut pending: SmallVec<[Expr; 4]> = SmallVec::from_slice(&[margin.expr]);
         let before = guards;
         for _ in 0..8 {
@@ -483,12 +532,21 @@ impl Facts<'_> {
                 comparison,
                 is_loop_test,
                 is_assumed,
+                is_loop_exit: test.is_loop_exit,
                 needs: margin.needs,
                 before,
                 is_refuted: false,
             });
             guards = self.push(guards, Item::Guard(GuardId(self.guards.guards.len() as u32 - 1)));
             pending.extend(self.consequences(expr).into_iter().flatten());
+            // No more iterations are left over than there are.
+            if let Some(atom) = self.algebra.as_atom(expr.without_constant())
+                && let (Some((trips, _)), AtomKind::Remainder { needs, .. }) =
+                    (self.algebra.left_over(atom), self.algebra[atom].kind)
+            {
+                margin.needs = self.ledger.both(margin.needs, needs);
+                pending.extend(trips.plus(expr.constant));
+            }
         }
         guards
     }
@@ -502,6 +560,7 @@ impl Facts<'_> {
         if common <= 1 {
             return Some(expr);
         }
+        let varying = self.algebra.filter(expr, |_, term| term.coefficient % common == 0);
         let rest = self.algebra.sub(expr, varying)?;
         let (rest, varying) = (
             self.algebra.quotient(rest, Expr::of(common))?,

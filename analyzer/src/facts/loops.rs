@@ -10,16 +10,15 @@ use super::needs::{Need, Node};
 use super::polynomial::Expr;
 use super::values::{Symbol, rank_of};
 use crate::ir::arithmetic::{mask, signed};
-use crate::ir::{BinaryOp, BlockId, Exit, Op, Scope, UnaryOp, Value};
+use crate::ir::trips::Loop;
+use crate::ir::{BinaryOp, BlockId, Op, Scope, UnaryOp, Value};
 
 /// How many instructions are looked at to find a loop's step.
 const MAX_STEP_SEARCH: u32 = 256;
 /// No loop goes round more often.
 const MAX_ITERATIONS: i64 = 1 << 62;
-/// A loop with constant ends is counted out up to here.
-const MAX_COUNTED: i64 = 1024;
 
-impl Facts<'_> {
+impl<'a> Facts<'a> {
     /// The rank of a loop's counter: above all that is defined before the loop, and below all inside it.
     pub(super) fn counter_rank(&self, header: BlockId) -> u32 {
         rank_of(Value::new(self.body.blocks[header].insts.start as usize)) - 1
@@ -28,7 +27,7 @@ impl Facts<'_> {
     pub(super) fn phi(&mut self, phi: Value) -> Option<Symbol> {
         let (header, incoming) = self.incoming(phi);
         let (entering, returning) = incoming.split_at(incoming.len() - self.kernel.cfg.latches(header).count());
-        let Some(&(next, _)) = returning.first() else { return self.choice(phi, rank_of(phi), entering) };
+        let Some(&(next, _)) = returning.first() else { return self.merge(phi, entering) };
         let start = match *entering {
             [(only, _)] => self.symbol(only),
             _ => self.choice(phi, self.counter_rank(header) - 1, entering),
@@ -42,9 +41,11 @@ impl Facts<'_> {
             let (counter, step) = (self.counter(header)?, self.reduced(steps[0], self.body.width(phi))?);
             return self.combined(start, step, |algebra, start, step| algebra.add_product(start, step, counter));
         }
-        let scaled = start
-            .filter(|_| returning.iter().all(|other| other.0 == next))
-            .and_then(|start| self.scaled(phi, header, start, next));
+        let scaled = start.filter(|_| returning.iter().all(|other| other.0 == next)).and_then(|start| {
+            self.scaled(phi, header, start, next)
+                .or_else(|| self.searched_count(phi, header, start))
+                .or_else(|| self.searched_first(phi, header, start))
+        });
         scaled.or_else(|| self.carried(phi, header))
     }
 
@@ -55,9 +56,10 @@ impl Facts<'_> {
             return Some(self.algebra.of_atom(known));
         }
         let most = self
-            .loop_tests(header)
+            .loop_at(header)
+            .tests()
             .into_iter()
-            .find_map(|test| self.counted_out(header, test))
+            .find_map(|test| self.loop_at(header).counted_out(test))
             .unwrap_or(MAX_ITERATIONS);
         self.algebra.atom(Atom {
             kind,
@@ -68,50 +70,14 @@ impl Facts<'_> {
         })
     }
 
-    /// The value of a loop's flag in its first iteration, if it has the other in all later ones.
-    pub(super) fn first_iteration_flag(&self, phi: Value) -> Option<bool> {
-        let [first, later] = self.body.operands(phi)[..] else { return None };
-        let first = self.body.constant(first)?;
-        (self.body.constant(later)? != first && self.body.width(phi) == 1).then_some(first != 0)
-    }
-
-    /// The counter's value when a test of constants ends the loop.
-    fn counted_out(&self, header: BlockId, (test, stays): (Value, bool)) -> Option<i64> {
-        let body = self.body;
-        let is_own_phi = |value| matches!(body.op(value), Op::Phi(_)) && body.block_of(value) == header;
-        if is_own_phi(test) {
-            return self.first_iteration_flag(test).map(|first| i64::from(first == stays));
-        }
-        let plus_constant = |value| match body.op(value) {
-            Op::Binary(BinaryOp::Add, inner, constant) if let Some(bits) = body.constant(constant) => (inner, bits),
-            _ => (value, 0),
-        };
-        // The first value and the step of one side of the test.
-        let progression = |side| {
-            let (phi, ahead) = plus_constant(side);
-            body.constant(side).map(|bits| (bits, 0)).or_else(|| {
-                let [start, next] = body.operands(is_own_phi(phi).then_some(phi)?)[..] else { return None };
-                let (stepped, step) = plus_constant(next);
-                (stepped == phi).then_some((body.constant(start)?.wrapping_add(ahead), step))
-            })
-        };
-        let Op::Binary(op, a, b) = body.op(test) else { return None };
-        let (sides, width) = ([progression(a)?, progression(b)?], body.width(a));
-        (0..=MAX_COUNTED).find(|&count| {
-            let [a, b] = sides.map(|(first, step)| first.wrapping_add(step.wrapping_mul(count as u64)) & mask(width));
-            op.apply(a, b, width) != Some(stays.into())
-        })
-    }
-
-    /// The only test that ends a loop, if every iteration passes it.
-    fn only_test(&self, header: BlockId) -> Option<(Value, bool)> {
-        self.loop_tests(header).first().copied().filter(|_| self.kernel.cfg.loop_exits(self.body, header).count() == 1)
+    pub(super) fn loop_at(&self, header: BlockId) -> Loop<'a> {
+        Loop { body: self.body, cfg: &self.kernel.cfg, header }
     }
 
     /// The counter's value once a loop has ended, if its ends are constants or it runs until the counter lands on one.
     pub(super) fn final_count(&mut self, header: BlockId) -> Option<Symbol> {
-        let (test, stays) = self.only_test(header)?;
-        if let Some(count) = self.counted_out(header, (test, stays)) {
+        let (test, stays) = self.loop_at(header).only_test()?;
+        if let Some(count) = self.loop_at(header).counted_out((test, stays)) {
             return Some(Expr::of(count).into());
         }
         let Op::Binary(op @ (BinaryOp::Eq | BinaryOp::Ne), a, b) = self.body.op(test) else { return None };
@@ -167,7 +133,8 @@ impl Facts<'_> {
             // A counter that an inner loop moves a fixed number of times.
             Op::Phi(list) if let [start, next] = *self.body.list(list) => {
                 let inner = self.body.block_of(value);
-                let count = self.counted_out(inner, self.only_test(inner).filter(|_| inner > header)?)?;
+                let count =
+                    self.loop_at(inner).counted_out(self.loop_at(inner).only_test().filter(|_| inner > header)?)?;
                 let each =
                     self.step(value, inner, next, budget).filter(|_| self.is_invariant_step(value, next, header))?;
                 let before = self.step(phi, header, start, budget)?;
@@ -187,20 +154,6 @@ impl Facts<'_> {
         *budget > 0
             && is_pure
             && self.body.operands(value).into_iter().all(|operand| self.is_invariant(operand, header, budget))
-    }
-
-    /// The tests that every iteration passes to reach the next: a condition, and the value that stays in the loop.
-    fn loop_tests(&self, header: BlockId) -> SmallVec<[(Value, bool); 2]> {
-        let (body, cfg) = (self.body, &self.kernel.cfg);
-        let always_passed =
-            cfg.loop_exits(body, header).filter(|&block| cfg.latches(header).all(|latch| cfg.dominates(block, latch)));
-        let test = |block| match body.blocks[block].exit {
-            Exit::Branch(condition, taken, _) => {
-                Some(self.without_negation(condition, cfg.loop_contains(header, taken)))
-            }
-            _ => None,
-        };
-        always_passed.filter_map(test).collect()
     }
 
     /// Whether `next` is `phi` and something that the loop at `header` does not change.
@@ -278,28 +231,16 @@ impl Facts<'_> {
         use BinaryOp::*;
         let (body, width) = (self.body, self.body.width(phi));
         if let Some(is_signed) = self.shrinks(phi, next, 4) {
-            let start = self.interpreted(start, width, is_signed)?;
-            // Rounding up adds 1 first.
-            let limits = Interval::new(0, Interval::of_type(width, is_signed).high - 1);
-            let start = self.is_usually_nonnegative(start.expr).then(|| self.assumed_within(start, limits))??;
-            let range = Interval::new(0, self.algebra.range(start.expr).within(limits).high.max(1));
-            self.shrinking.insert(phi, start);
-            let traits = self.algebra.traits(start.expr) | Traits::VARYING | Traits::COUNTER;
-            let atom = Atom {
-                kind: AtomKind::Carried { phi, is_signed: false },
-                range,
-                trailing_zeros: 0,
-                traits,
-                rank: rank_of(phi),
-            };
-            return Some(Symbol { expr: self.algebra.atom(atom)?, ..start });
+            let number = self.interpreted(start, width, is_signed)?;
+            return self.is_usually_nonnegative(number.expr).then(|| self.shrinking(phi, start, is_signed))?;
         }
         let Op::Binary(op, operand, by) = body.op(next) else { return None };
         (matches!(op, Shl | Mul | Add) && operand == phi && start.needs == Need::NOTHING).then_some(())?;
         let first = start.expr.as_constant().filter(|&first| first > 0)? as u64;
         let grow = |current: u64| op.apply(current, if by == phi { current } else { body.constant(by)? }, width);
         let last = self
-            .loop_tests(header)
+            .loop_at(header)
+            .tests()
             .into_iter()
             .find_map(|test| self.last_of_growing([phi, next], header, first, &grow, test))?;
         let (range, trailing_zeros) = (Interval::new(first, last.max(first + 1)), first.trailing_zeros() as u8);
@@ -311,6 +252,23 @@ impl Facts<'_> {
             rank: rank_of(phi),
         };
         self.algebra.atom(atom).map(Symbol::from)
+    }
+
+    /// A value that stays between 0 and its start.
+    pub(super) fn shrinking(&mut self, phi: Value, start: Symbol, is_signed: bool) -> Option<Symbol> {
+        let width = self.body.width(phi);
+        let start = self.interpreted(start, width, is_signed)?;
+        // Rounding up adds 1 first.
+        let limits = Interval::new(0, Interval::of_type(width, is_signed).high - 1);
+        let start = self.assumed_within(start, limits)?;
+        let range = Interval::new(0, self.algebra.range(start.expr).within(limits).high.max(1));
+        self.shrinking.insert(phi, start);
+        let traits = self.algebra.traits(start.expr) | Traits::VARYING | Traits::COUNTER;
+        let kind = AtomKind::Carried { phi, is_signed: false };
+        Some(Symbol {
+            expr: self.algebra.atom(Atom { kind, range, trailing_zeros: 0, traits, rank: rank_of(phi) })?,
+            ..start
+        })
     }
 
     /// Runs a growing value against the largest that its limit can be, and gives the last that the phi holds.
@@ -347,14 +305,46 @@ impl Facts<'_> {
         }
     }
 
+    /// Whether a loop only moves a value in steps, as it does an index, and does not mix it like a hash or load it.
+    fn is_stepped(&self, phi: Value) -> bool {
+        use BinaryOp::*;
+        let body = self.body;
+        let mut web: SmallVec<[Value; 16]> = SmallVec::from_slice(&[phi]);
+        for index in 0..MAX_STEP_SEARCH as usize / 4 {
+            let Some(&value) = web.get(index) else { return true };
+            let operands = match body.op(value) {
+                _ if body.insts[value].scope != Scope::Block => continue,
+                Op::Select(_, yes, no) => SmallVec::from_slice(&[yes, no]),
+                Op::Binary(Mul | Shl, _, by) if value > phi && body.constant(by).is_none_or(|by| by > 16) => {
+                    return false;
+                }
+                Op::Binary(
+                    Add | Sub | Mul | Shl | LShr | AShr | UDiv | SDiv | URem | SRem | UMin | UMax | SMin | SMax,
+                    ..,
+                )
+                | Op::Unary(UnaryOp::AsPointer | UnaryOp::ZeroExtend | UnaryOp::SignExtend | UnaryOp::Truncate, _)
+                | Op::Phi(_) => body.operands(value),
+                _ => return false,
+            };
+            for operand in operands {
+                web.extend((!web.contains(&operand)).then_some(operand));
+            }
+        }
+        false
+    }
+
     /// A value that a loop changes in some other way. It is read as signed if the loop's own test reads numbers so.
     fn carried(&mut self, phi: Value, header: BlockId) -> Option<Symbol> {
-        let is_signed_test =
-            |(test, _): &(Value, bool)| matches!(self.body.op(*test), Op::Binary(op, ..) if op.is_signed());
-        let is_signed = self.loop_tests(header).iter().any(is_signed_test) && self.body.width(phi) > 1;
+        let is_signed_test = |test: Value| matches!(self.body.op(test), Op::Binary(op, ..) if op.is_signed());
+        let has_signed_test = |&(test, _): &(Value, bool)| {
+            is_signed_test(test)
+                || self.body.operands(test).into_iter().any(|part| self.body.width(part) == 1 && is_signed_test(part))
+        };
+        let is_signed = self.loop_at(header).tests().iter().any(has_signed_test) && self.body.width(phi) > 1;
         let toggled = self.toggled_bits(phi).filter(|&bits| bits < 1 << 16).map(|bits| Interval::new(0, bits.max(1)));
         let (base, range) = (self.base_of(phi)?, toggled.unwrap_or(Interval::of_type(self.body.width(phi), is_signed)));
-        let traits = Traits::VARYING | Traits::COUNTER | Traits::WILD;
+        let traits =
+            Traits::VARYING | Traits::COUNTER | if self.is_stepped(phi) { Traits::empty() } else { Traits::WILD };
         let atom = self.algebra.atom(Atom {
             kind: AtomKind::Carried { phi, is_signed },
             range,

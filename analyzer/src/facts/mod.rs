@@ -5,6 +5,7 @@
 //! left that the host can compute.
 
 mod alignment;
+mod alternatives;
 mod assess;
 mod atom;
 mod bits;
@@ -12,13 +13,17 @@ mod bounds;
 mod causes;
 mod choices;
 mod division;
+mod extremes;
 mod formula;
 mod guards;
 mod interval;
+mod invariants;
 mod loops;
 mod needs;
 mod ordinary;
 mod polynomial;
+mod searches;
+mod unrolled;
 mod values;
 
 use rustc_hash::FxHashMap;
@@ -39,18 +44,30 @@ use crate::launch::Setting;
 const BASE_STEPS: usize = 20_000;
 const STEPS_PER_INSTRUCTION: usize = 8;
 
+/// What an analysis is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Nobody reads the clauses, so any that makes an access safe will do. Such a one is found much sooner.
+    Verdicts,
+    /// The clauses are to ask for as little as they can.
+    Contract,
+}
+
 /// The analysis of one kernel under one setting. Everything is computed when first asked for.
 pub struct Facts<'a> {
     pub kernel: &'a Kernel,
     pub setting: &'a Setting,
     pub algebra: Algebra,
     body: &'a Body,
+    purpose: Purpose,
     symbols: Vec<Option<values::Symbol>>,
     /// How deep the calls are that compute symbols and guards.
     depth: u32,
     arms: FxHashMap<Value, choices::Arms>,
     /// The start of each carried value that only shrinks.
     shrinking: FxHashMap<Value, values::Symbol>,
+    /// What shows that a margin is never negative in its loop; `None` also while that is being tried.
+    invariants: FxHashMap<Expr, Option<Need>>,
     /// The objects whose size the kernel itself asks for.
     read_sizes: Vec<ObjectId>,
     ordinary: ordinary::Ordinary,
@@ -63,17 +80,19 @@ pub struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(kernel: &'a Kernel, setting: &'a Setting) -> Self {
+    pub fn new(kernel: &'a Kernel, setting: &'a Setting, purpose: Purpose) -> Self {
         let body = &kernel.body;
         Self {
             kernel,
             setting,
             algebra: Algebra::new(),
             body,
+            purpose,
             symbols: vec![None; body.insts.len()],
             depth: 0,
             arms: FxHashMap::default(),
             shrinking: FxHashMap::default(),
+            invariants: FxHashMap::default(),
             read_sizes: Vec::new(),
             ordinary: Default::default(),
             ledger: needs::Ledger::default(),

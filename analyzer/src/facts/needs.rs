@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Facts;
 use super::guards::{Edge, GuardId, Guards};
 use super::polynomial::Expr;
+use crate::ir::BlockId;
 
 const MAX_DEPTH: usize = 200;
 
@@ -28,10 +29,18 @@ pub(super) enum Node {
     Under(Need, Guards),
     /// The need is checked with an edge's guards added.
     OnEdge(Need, Edge),
+    /// The same, for the edge that chooses an access's object. Its clauses apply only where that edge is taken.
+    Alternative(Need, Edge),
+    /// The need is checked where control goes from one block to another.
+    AtEdge(Need, BlockId, BlockId),
+    /// The need is checked at the end of a block, before its branch.
+    AtEnd(Need, BlockId),
     Guard(GuardId),
     Clause(Condition),
     /// Loaded data was taken to be as large as its type allows.
     DataWidth,
+    /// What keeps a value from wrapping, which may well rest on the width of data.
+    NoWrap(Need),
 }
 
 /// Something that the host can check.
@@ -72,7 +81,10 @@ impl Need {
 impl Ledger {
     pub fn need(&mut self, node: Node) -> Need {
         match node {
-            Node::Nothing | Node::Under(Need::NOTHING, _) | Node::OnEdge(Need::NOTHING, _) => Need::NOTHING,
+            Node::Nothing
+            | Node::NoWrap(Need::NOTHING)
+            | Node::Under(Need::NOTHING, _)
+            | Node::OnEdge(Need::NOTHING, _) => Need::NOTHING,
             _ => *self.ids.entry(node).or_insert_with(|| {
                 self.nodes.push(node);
                 Need(self.nodes.len() as u32)
@@ -132,8 +144,7 @@ impl Facts<'_> {
             Node::Nothing => return Some(Basis::empty()),
             Node::Clause(_) => return Some(Basis::CLAUSES),
             Node::DataWidth => return Some(Basis::DATA_WIDTH),
-            Node::Under(..) | Node::Guard(_) => Guards::NONE,
-            _ => guards,
+            _ => self.context(node, guards),
         };
         if let Some(&settled) = self.ledger.settled.get(&(need, guards)) {
             self.ledger.met_cycle |= settled.is_none();
@@ -160,10 +171,22 @@ impl Facts<'_> {
             };
             basis |= found;
         }
-        // That a value does not wrap may well rest on the width of data.
-        basis.remove(if let Node::Nonnegative(_) = node { Basis::DATA_WIDTH } else { Basis::empty() });
+        basis.remove(if let Node::Nonnegative(_) | Node::NoWrap(_) = node {
+            Basis::DATA_WIDTH
+        } else {
+            Basis::empty()
+        });
         self.ledger.settled.insert((need, guards), Some(basis));
         Some(basis)
+    }
+
+    /// The guards that matter to a need.
+    fn context(&mut self, node: Node, guards: Guards) -> Guards {
+        match node {
+            Node::Under(..) | Node::AtEdge(..) | Node::AtEnd(..) | Node::Guard(_) => Guards::NONE,
+            Node::Nonnegative(expr) | Node::Provable(expr) => self.relevant(guards, expr),
+            _ => guards,
+        }
     }
 
     /// What a need directly rests on, and where each part is checked.
@@ -174,20 +197,32 @@ impl Facts<'_> {
             Node::Nonnegative(_) | Node::Provable(_) => {
                 only(self.ledger.proofs.get(&(need, guards)).copied().unwrap_or_default(), guards)
             }
+            Node::NoWrap(inner) => only(inner, guards),
             Node::Under(inner, guards) => only(inner, guards),
-            Node::OnEdge(inner, edge) => only(inner, self.with_edge(guards, edge)),
+            Node::OnEdge(inner, edge) | Node::Alternative(inner, edge) => only(inner, self.with_edge(guards, edge)),
+            Node::AtEdge(inner, from, to) => only(inner, self.guards_of_edge(from, to)),
+            Node::AtEnd(inner, block) => only(inner, self.guards_of(block)),
             Node::Guard(guard) => only(self.guards[guard].needs, self.guards[guard].before),
             Node::Nothing | Node::Clause(_) | Node::DataWidth => only(Need::NOTHING, Guards::NONE),
         }
     }
 
-    /// The clauses that an established need rests on.
-    pub(super) fn conditions(&mut self, need: Need, guards: Guards) -> Vec<Condition> {
-        let (mut pending, mut seen, mut conditions) = (vec![(need, guards)], FxHashSet::default(), Vec::new());
-        while let Some((need, guards)) = pending.pop() {
+    /// The clauses that an established need rests on, each with `guards` and those of the edges that it is needed on.
+    pub(super) fn conditions(&mut self, need: Need, guards: Guards) -> Vec<(Condition, Guards)> {
+        let (mut pending, mut seen, mut conditions) = (vec![(need, guards, guards)], FxHashSet::default(), Vec::new());
+        while let Some((need, guards, place)) = pending.pop() {
             match self.ledger.node(need) {
-                Node::Clause(condition) if !conditions.contains(&condition) => conditions.push(condition),
-                _ if need != Need::NOTHING && seen.insert((need, guards)) => pending.extend(self.parts(need, guards)),
+                Node::Clause(condition) if !conditions.contains(&(condition, place)) => {
+                    conditions.push((condition, place))
+                }
+                node if need != Need::NOTHING && seen.insert((need, guards, place)) => {
+                    let is_on_edge = matches!(node, Node::Alternative(..));
+                    let guards = self.context(node, guards);
+                    pending.extend(
+                        self.parts(need, guards)
+                            .map(|(part, guards)| (part, guards, if is_on_edge { guards } else { place })),
+                    )
+                }
                 _ => {}
             }
         }

@@ -5,11 +5,13 @@ use std::cell::OnceCell;
 use rustc_hash::FxHashMap;
 
 use super::Facts;
-use super::atom::AtomKind;
-use super::polynomial::Expr;
+use super::atom::{AtomKind, Traits};
+use super::polynomial::{Expr, Term};
 use crate::launch::Setting;
 
 const WORKGROUP: u32 = 64;
+/// A formula of more names and numbers is hard to read.
+const LONG: u16 = 8;
 /// Values for every argument: one that any tile divides, and one that none does.
 const ARGUMENTS: [u64; 2] = [256, 1001];
 
@@ -35,9 +37,22 @@ impl Facts<'_> {
     /// Whether a side condition on the arguments rules out ordinary launches, so that it would be no use as a clause.
     pub(super) fn is_ordinarily_negative(&mut self, margin: Expr) -> bool {
         !self.is_astronomic(Expr::of(margin.constant))
+            && !self.holds_length_against_product(margin)
             && self.algebra.range(margin).low < 0
             && self.ordinary_value(margin, 1).is_some_and(|value| value < 0)
             && self.ordinary_value(margin, 0).is_none()
+    }
+
+    /// Whether a margin is like `n - rows * stride`, of which one value for every argument says nothing.
+    fn holds_length_against_product(&self, margin: Expr) -> bool {
+        let algebra = &self.algebra;
+        let arguments =
+            |term: &Term| term.monomial.atoms().filter(|&atom| algebra[atom].traits.contains(Traits::INPUT)).count();
+        let is_alone = |atom| algebra.atoms_of(margin).filter(|&other| other == atom).count() == 1;
+        let is_length =
+            |term: &Term| term.coefficient > 0 && arguments(term) == 1 && term.monomial.atoms().all(is_alone);
+        algebra.terms(margin).iter().any(is_length)
+            && algebra.terms(margin).iter().any(|term| term.coefficient < 0 && arguments(term) > 1)
     }
 
     /// Whether a bound such as `n` makes one such as `n` rounded up to whole tiles not worth stating.
@@ -46,7 +61,8 @@ impl Facts<'_> {
         let is_plain = |expr| {
             algebra.atoms_of(expr).all(|atom| matches!(algebra[atom].kind, AtomKind::Given(_) | AtomKind::Builtin(_)))
         };
-        let is_simpler = is_plain(plain) && !is_plain(other) && plain.as_constant().is_none();
+        let is_much_shorter = algebra.length(other) > LONG && algebra.length(plain) < algebra.length(other);
+        let is_simpler = (is_plain(plain) && !is_plain(other) || is_much_shorter) && plain.as_constant().is_none();
         is_simpler
             && [1, 2].into_iter().all(|which| {
                 self.ordinary_value(plain, which)

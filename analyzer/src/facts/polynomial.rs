@@ -9,13 +9,13 @@ use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::atom::{Atom, AtomId, AtomKind, Traits};
+use super::atom::{Atom, AtomId, AtomKind, Marks, Traits};
 use super::interval::Interval;
 
 const MAX_TERMS: usize = 24;
 
 /// A sum of terms and a constant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Expr {
     sum: u32,
     pub constant: i64,
@@ -53,8 +53,10 @@ struct Sum {
 pub struct Algebra {
     pub(super) atoms: Vec<Atom>,
     pub(super) atom_ids: FxHashMap<AtomKind, AtomId>,
-    /// For each atom, the signature of the varying atoms that it is or is defined by.
-    pub(super) reaches: Vec<u64>,
+    pub(super) marks: Vec<Marks>,
+    pub(super) varying_atoms: u32,
+    /// The marks of counters and carried values.
+    pub(super) loop_atoms: u64,
     terms: Vec<Term>,
     sums: Vec<Sum>,
     table: HashTable<u32>,
@@ -134,7 +136,9 @@ impl Algebra {
         });
         Self {
             atoms: Vec::new(),
-            reaches: Vec::new(),
+            marks: Vec::new(),
+            varying_atoms: 0,
+            loop_atoms: 0,
             atom_ids: FxHashMap::default(),
             terms: Vec::with_capacity(256),
             sums,
@@ -246,7 +250,7 @@ impl Algebra {
             for atom in term.monomial.atoms() {
                 new.traits |= self[atom].traits;
                 new.signature |= atom.signature();
-                new.reach |= self.reaches[usize::from(atom.0) - 1];
+                new.reach |= self.marks(atom).reach;
                 new.lead = Some(new.lead.filter(|&lead| self.order(lead) > self.order(atom)).unwrap_or(atom));
             }
         }

@@ -57,6 +57,9 @@ impl Facts<'_> {
     pub(super) fn opaque(&mut self, value: Value, range: Interval, trailing_zeros: u32) -> Option<Expr> {
         let (kind, traits, rank) = match (self.body.insts[value].scope, self.body.op(value)) {
             (_, Op::Base(_)) => (AtomKind::Given(value), Traits::ADDRESS, 0),
+            (Scope::Launch, _) if !self.kernel.is_tested(value) => {
+                (AtomKind::Given(value), Traits::INPUT | Traits::FREE, 0)
+            }
             (Scope::Launch, _) => (AtomKind::Given(value), Traits::INPUT, 0),
             (Scope::Invocation, _) => (AtomKind::Opaque(value), Traits::VARYING | Traits::DATA | Traits::WILD, 2),
             (Scope::Block, _) => {
@@ -206,6 +209,17 @@ impl Facts<'_> {
     pub(super) fn integer(&mut self, value: Value, is_signed: bool) -> Option<Symbol> {
         let symbol = self.symbol(value)?;
         self.interpreted(symbol, self.body.width(value), is_signed)
+    }
+
+    /// The same for a dividend. One that gives a loop's trip count is taken not to be negative.
+    pub(super) fn dividend(&mut self, value: Value, is_signed: bool) -> Option<Symbol> {
+        let (symbol, width) = (self.symbol(value)?, self.body.width(value));
+        let is_complement = |part| matches!(self.body.op(part), Op::Binary(BinaryOp::Xor, ..));
+        let is_distance = !is_signed && self.algebra.is_distance(symbol.expr) && self.is_tame(symbol.expr, width);
+        if is_distance && self.body.operands(value).into_iter().any(is_complement) {
+            return self.assumed_within(symbol, Interval::of_type(width, false));
+        }
+        self.interpreted(symbol, width, is_signed)
     }
 
     /// Where only an enormous launch would make the value wrap, that it does not is a need.

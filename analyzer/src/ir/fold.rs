@@ -116,6 +116,20 @@ impl Builder {
         {
             return simpler;
         }
+        match (op, self.body.op(a), self.body.op(b)) {
+            (AShr | And, Op::Binary(Add, ..), Op::Const(_)) | (Sub, _, Op::Binary(Mul, ..))
+                if let Some(division) = self.spelt_out_division(op, a, b) =>
+            {
+                return division;
+            }
+            // A member that was copied piece by piece.
+            (Concat, Op::Input(object, low), Op::Input(same, high))
+                if object == same && width.is_multiple_of(8) && high.checked_sub(low) == Some(u32::from(width / 8)) =>
+            {
+                return self.leaf(Op::Input(object, low), result_width);
+            }
+            _ => {}
+        }
         self.push(Op::Binary(op, a, b), result_width, self.scope(a).max(self.scope(b)))
     }
 

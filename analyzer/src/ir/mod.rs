@@ -8,10 +8,13 @@ pub mod arithmetic;
 pub(crate) mod builder;
 pub mod cfg;
 mod fold;
+mod idioms;
 pub(crate) mod origin;
+mod phis;
 mod print;
 pub(crate) mod promote;
 pub(crate) mod ssa;
+pub(crate) mod trips;
 
 use std::ops::Range;
 
@@ -322,6 +325,16 @@ impl Body {
             Op::Const(bits) => Some(bits),
             _ => None,
         }
+    }
+
+    /// A condition and its value, with the negations around the condition taken off.
+    pub fn without_negation(&self, mut condition: Value, mut truth: bool) -> (Value, bool) {
+        while let Op::Binary(BinaryOp::Xor, inner, one) = self.op(condition)
+            && self.constant(one) == Some(1)
+        {
+            (condition, truth) = (inner, !truth);
+        }
+        (condition, truth)
     }
 
     /// The declared object and the constant offset in it that `address` stands for.

@@ -5,6 +5,9 @@ use rustc_hash::FxHashMap;
 
 use super::*;
 
+/// How many values are looked at to find the objects of an address that has several.
+const MAX_SEARCHED: usize = 24;
+
 /// How sure it is that a value is an address. In a sum, the surer operand is the pointer and the other the offset.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Evidence {
@@ -37,11 +40,15 @@ impl Origins {
         while origins.propagate(body, pointer_width) {}
         for id in body.accesses.keys() {
             let Access { address, space, .. } = body.accesses[id];
-            let Origin::Root(base, _) = origins.roots[address.index()] else { continue };
-            let object = *origins.objects.entry(base).or_insert_with(|| {
-                let object = Object::new(name(body, base), space.unwrap_or(Space::Global), ObjectKind::Pointee);
-                body.objects.push(Object { base, ..object })
-            });
+            let roots = origins.roots_of(body, address);
+            let mut object_at = |base| {
+                *origins.objects.entry(base).or_insert_with(|| {
+                    let object = Object::new(name(body, base), space.unwrap_or(Space::Global), ObjectKind::Pointee);
+                    body.objects.push(Object { base, ..object })
+                })
+            };
+            let last = roots.into_iter().map(&mut object_at).last();
+            let Some(object) = last.filter(|_| !origins.has_several(address)) else { continue };
             // A shared address in PTX is a plain number, and the space says that a declared object is missing.
             if space.is_none_or(|space| {
                 space == body.objects[object].space || body.objects[object].kind != ObjectKind::Pointee
@@ -50,6 +57,29 @@ impl Origins {
             }
         }
         origins
+    }
+
+    /// The root of an address or, where it has several, those that a short search finds.
+    fn roots_of(&self, body: &Body, address: Value) -> SmallVec<[Value; 4]> {
+        let (mut pending, mut roots) = (SmallVec::<[Value; 8]>::from_slice(&[address]), SmallVec::new());
+        for _ in 0..MAX_SEARCHED {
+            let Some(value) = pending.pop() else { break };
+            match (self.roots[value.index()], body.op(value)) {
+                (Origin::Root(root, _), _) => roots.push(root),
+                (Origin::Several, Op::Phi(_) | Op::Select(..)) => {
+                    pending.extend(body.operands(value).into_iter().filter(|&arm| arm < value))
+                }
+                (Origin::Several, _) => {
+                    pending.extend(body.operands(value).into_iter().filter(|&part| self.has_several(part)))
+                }
+                _ => {}
+            }
+        }
+        roots
+    }
+
+    pub fn has_several(&self, value: Value) -> bool {
+        self.roots[value.index()] == Origin::Several
     }
 
     pub fn object(&self, value: Value) -> Option<ObjectId> {

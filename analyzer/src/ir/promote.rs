@@ -84,6 +84,7 @@ fn usages(body: &Body) -> Vec<Usage> {
     }
     // The object that each value was computed from, if any.
     let mut derived_from: Vec<Option<ObjectId>> = vec![None; body.insts.len()];
+    let mut merges = Vec::new();
     for (value, inst) in body.insts.iter() {
         match inst.op {
             Op::Base(object) if is_candidate(&body.objects[object]) => derived_from[value.index()] = Some(object),
@@ -93,12 +94,11 @@ fn usages(body: &Body) -> Vec<Usage> {
                 });
             }
             // `std::min` and its kin choose between references.
-            Op::Select(_, yes, no) => {
-                let [yes, no] = [yes, no].map(|arm| derived_from[arm.index()]);
-                derived_from[value.index()] = yes.or(no);
-                if let Some(other) = no.filter(|&other| yes.is_some_and(|first| first != other)) {
-                    usages[other.index()].escapes = true;
-                }
+            Op::Select(..) | Op::Phi(_) => {
+                body.for_each_operand(value, |arm| {
+                    derived_from[value.index()] = derived_from[value.index()].or(derived_from[arm.index()]);
+                });
+                merges.push(value);
             }
             Op::Access(access) => {
                 let access = &body.accesses[access];
@@ -132,11 +132,22 @@ fn usages(body: &Body) -> Vec<Usage> {
             }),
         }
     }
-    // A phi's operand may come after it.
-    for (phi, _) in body.insts.iter().filter(|(_, inst)| matches!(inst.op, Op::Phi(_))) {
-        for object in body.operands(phi).iter().filter_map(|operand| derived_from[operand.index()]) {
-            usages[object.index()].escapes = true;
-        }
+    // What is done through a merge was put down to the object of its first arm. A phi's operand may come after it.
+    let mut others = Vec::new();
+    for &merge in &merges {
+        body.for_each_operand(merge, |arm| match (derived_from[arm.index()], derived_from[merge.index()]) {
+            (Some(object), None) => usages[object.index()].escapes = true,
+            (Some(object), Some(first)) if object != first => others.push((object, first)),
+            _ => {}
+        });
+    }
+    for &(object, first) in &others {
+        let is_chained = others.iter().take(64).any(|&(other, _)| other == first) || others.len() > 64;
+        let Usage { escapes, is_written, .. } = usages[first.index()];
+        let usage = &mut usages[object.index()];
+        usage.escapes |= escapes || is_chained;
+        usage.is_written |= escapes && is_written;
+        usage.is_indexed = true;
     }
     usages
 }

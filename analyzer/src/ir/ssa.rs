@@ -15,8 +15,14 @@ pub(crate) struct Rebuilt {
     pub lost_edges: bool,
 }
 
-/// `old_cfg` is the graph that the phis of `old` follow, if it has any.
-pub(crate) fn rebuild(mut old: Body, old_cfg: Option<&Cfg>, promotion: &Promotion) -> Result<Rebuilt, Irreducible> {
+/// `old_cfg` is the graph that the phis of `old` follow, if it has any. `unrolled` is from [`trips::to_unroll`], and
+/// does not go with a promotion.
+pub(crate) fn rebuild(
+    mut old: Body,
+    old_cfg: Option<&Cfg>,
+    promotion: &Promotion,
+    unrolled: &[(BlockId, u8)],
+) -> Result<Rebuilt, Irreducible> {
     let (cfg, order) = Cfg::new(&old)?;
     let mut builder = Builder::new(old.insts.len());
     builder.body.blocks.reserve(order.len());
@@ -44,21 +50,25 @@ pub(crate) fn rebuild(mut old: Body, old_cfg: Option<&Cfg>, promotion: &Promotio
     };
     rebuilder.copy_floating();
 
-    let phis = place_phis(&old, &cfg, &order, promotion);
+    let mut phis = phis::place(&old, &cfg, &order, promotion).into_iter().peekable();
     let mut lost_edges = false;
     for (index, &old_block) in order.iter().enumerate() {
         let block = BlockId::new(index);
         if index > 0 {
             rebuilder.builder.start(block);
         }
-        for &variable in &phis[index] {
+        while let Some((_, variable)) = phis.next_if(|phi| phi.0 == block) {
             let phi = rebuilder.phi(block, Merged::Variable(variable), old.variables[variable]);
             rebuilder.define(variable, block, phi);
         }
-        for value in old.blocks[old_block].values().filter(|&value| old.insts[value].scope == Scope::Block) {
-            rebuilder.copy(value, block);
-        }
         let Block { exit, site, .. } = old.blocks[old_block];
+        let header = cfg.loops_around(block).next().map(|header| order[header.index()]);
+        // The header of an unrolled loop gets all its code. The test is then a constant, which cuts the back edge.
+        match unrolled.binary_search_by_key(&header, |&(header, _)| Some(header)).map(|index| unrolled[index]) {
+            Ok((header, rounds)) if header == old_block => rebuilder.unroll(header, rounds, block),
+            Ok(_) => {}
+            Err(_) => rebuilder.copy_block(old_block, block),
+        }
         let (number, values) = (|block: BlockId| numbers[block.index()], &rebuilder.values);
         let exit = match exit {
             Exit::Jump(next) => Exit::Jump(number(next)),
@@ -75,63 +85,6 @@ pub(crate) fn rebuild(mut old: Body, old_cfg: Option<&Cfg>, promotion: &Promotio
     rebuilder.close_phis();
     let body = rebuilder.builder.body;
     Ok(Rebuilt { body, cfg, lost_edges })
-}
-
-/// For each block, the variables that need a phi there: the iterated dominance frontier of their assignments.
-fn place_phis(old: &Body, cfg: &Cfg, order: &[BlockId], promotion: &Promotion) -> Vec<SmallVec<[Variable; 2]>> {
-    let mut assigned_in = vec![Edges::new(); old.variables.len()];
-    let mut needs_phis = vec![false; old.variables.len()];
-    for (index, &old_block) in order.iter().enumerate() {
-        let block = BlockId::new(index);
-        for value in old.blocks[old_block].values() {
-            let mut note = |variable: Variable, is_assigned: bool| {
-                if assigned_in[variable.index()].last() == Some(&block) {
-                } else if is_assigned {
-                    assigned_in[variable.index()].push(block);
-                } else {
-                    needs_phis[variable.index()] = true;
-                }
-            };
-            let cells = |access, offset, scalar| {
-                promotion.cells_at(old, access, offset, old.width(scalar)).into_iter().flatten()
-            };
-            match old.op(value) {
-                Op::Set(variable, _) => note(variable, true),
-                Op::Get(variable) => note(variable, false),
-                Op::Write(access, offset, stored) => cells(access, offset, stored).for_each(|cell| note(cell.1, true)),
-                Op::Read(access, offset) => cells(access, offset, value).for_each(|cell| note(cell.1, false)),
-                _ => {}
-            }
-        }
-    }
-
-    let mut frontiers = vec![Edges::new(); order.len()];
-    for block in (0..order.len()).map(BlockId::new).filter(|&block| cfg.predecessors(block).len() > 1) {
-        for &predecessor in cfg.predecessors(block) {
-            let mut runner = Some(predecessor);
-            while let Some(at) = runner.filter(|&at| Some(at) != cfg.dominator(block)) {
-                if frontiers[at.index()].last() == Some(&block) {
-                    break;
-                }
-                frontiers[at.index()].push(block);
-                runner = cfg.dominator(at);
-            }
-        }
-    }
-
-    let mut phis = vec![SmallVec::<[Variable; 2]>::new(); order.len()];
-    for (index, mut pending) in assigned_in.into_iter().enumerate().filter(|&(index, _)| needs_phis[index]) {
-        let variable = Variable::new(index);
-        while let Some(block) = pending.pop() {
-            for &join in &frontiers[block.index()] {
-                if phis[join.index()].last() != Some(&variable) {
-                    phis[join.index()].push(variable);
-                    pending.push(join);
-                }
-            }
-        }
-    }
-    phis
 }
 
 struct Rebuilder<'a> {
@@ -176,6 +129,30 @@ impl Rebuilder<'_> {
         self.builder.body.required_size = self.old.required_size.map(|size| size.map(new));
         for object in self.builder.body.objects.values_mut() {
             (object.base, object.size) = (new(object.base), object.size.map(new));
+        }
+    }
+
+    fn copy_block(&mut self, old_block: BlockId, block: BlockId) {
+        let old = self.old;
+        for value in old.blocks[old_block].values().filter(|&value| old.insts[value].scope == Scope::Block) {
+            self.copy(value, block);
+        }
+    }
+
+    /// Copies a straight loop into one block: `rounds` times whole, and then as far as its test.
+    fn unroll(&mut self, header: BlockId, rounds: u8, block: BlockId) {
+        let (old, Some(cfg)) = (self.old, self.old_cfg) else { return };
+        let end_of = |block: Option<BlockId>| old.blocks[block.unwrap_or(header)].insts.end;
+        let (whole, tested) = (end_of(cfg.loop_end(header)), end_of(cfg.loop_exits(old, header).next()));
+        let is_phi = |&value: &Value| matches!(old.op(value), Op::Phi(_));
+        for round in 0..=rounds {
+            let values = (old.blocks[header].insts.start..if round < rounds { whole } else { tested }).map(Value);
+            let incoming = |phi: Value| (phi, self.values[old.operands(phi)[usize::from(round > 0)].index()]);
+            let phis: SmallVec<[_; 8]> = values.clone().filter(is_phi).map(incoming).collect();
+            phis.into_iter().for_each(|(phi, value)| self.values[phi.index()] = value);
+            values
+                .filter(|value| !is_phi(value) && old.insts[*value].scope == Scope::Block)
+                .for_each(|value| self.copy(value, block));
         }
     }
 

@@ -55,6 +55,9 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
             (Check::Unknown(Undecided::Pointer | Undecided::LoadedPointer), _) => {
                 is_launched || scan.kernel.space(access) != Space::Global
             }
+            (Check::Conditional(_), _) if scan.object(access).is_none() => {
+                is_launched || scan.kernel.space(access) != Space::Global
+            }
             (Check::Unknown(_), _) if has_size => true,
             (_, Check::Unknown(_) | Check::Conditional(_)) => true,
             (Check::Conditional(_), _) => has_size && (is_launched || scan.exceeds(access)),

@@ -2,11 +2,12 @@
 //!
 //! `KSCAN_PROOF_SEEDS=1000000` runs more of them.
 
+mod idioms;
 mod oracle;
 mod program;
 
 use kscan_analyzer::eval::{Fill, Slice, Trial, Watch};
-use kscan_analyzer::facts::{Check, Facts};
+use kscan_analyzer::facts::{Check, Facts, Purpose};
 use kscan_analyzer::ir::{AccessId, Space};
 use kscan_analyzer::launch::{LaunchFile, Setting, Target};
 use kscan_analyzer::{Kernel, Module};
@@ -144,8 +145,9 @@ fn check_seed(seed: u64, tally: &mut Tally) -> Result<(), String> {
     let text = program::to_ptx(&statements, generator.random.bool().then_some(workgroup));
     let module = Module::parse(text.as_bytes()).expect("generated PTX is sound");
     let kernel = module.kernel(0).expect("a generated kernel is complete");
+    let purpose = if generator.random.bool() { Purpose::Verdicts } else { Purpose::Contract };
     let of_binary = Setting::of_binary(&kernel, &Target::default());
-    let mut facts = Facts::new(&kernel, &of_binary);
+    let mut facts = Facts::new(&kernel, &of_binary, purpose);
     for round in 0..6 {
         let random = &mut generator.random;
         let launch = Launch {
@@ -160,7 +162,7 @@ fn check_seed(seed: u64, tally: &mut Tally) -> Result<(), String> {
             let setting = case.setting(buffer);
             result = result
                 .and_then(|()| {
-                    case.check_verdicts(&mut Facts::new(&kernel, &setting), Some(buffer), tally)
+                    case.check_verdicts(&mut Facts::new(&kernel, &setting, purpose), Some(buffer), tally)
                         .map_err(|fault| format!("under its launch, {fault}"))
                 })
                 .and_then(|()| case.check_evaluator(&setting, buffer))

@@ -109,15 +109,15 @@ pub struct Generator {
 }
 
 impl Generator {
-    fn pick<T: Copy>(&mut self, from: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, from: &[T]) -> T {
         from[self.random.usize(..from.len())]
     }
 
-    fn register(&mut self) -> Operand {
+    pub fn register(&mut self) -> Operand {
         Operand::Register(self.random.usize(..REGISTERS))
     }
 
-    fn operand(&mut self) -> Operand {
+    pub fn operand(&mut self) -> Operand {
         if self.random.u8(..5) < 3 { Operand::Constant(self.pick(&CONSTANTS)) } else { self.register() }
     }
 
@@ -134,6 +134,10 @@ impl Generator {
             let to = self.random.usize(FIRST_FREE..REGISTERS);
             if self.random.u8(..4) == 0 {
                 focus = self.random.usize(..REGISTERS);
+            }
+            if self.random.u8(..8) == 0 {
+                statements.extend(self.idiom(focus));
+                focus = FIRST_FREE;
             }
             let statement = match self.random.u8(..if depth == 0 { 14 } else { 20 }) {
                 0..6 => Statement::Compute(
@@ -178,7 +182,7 @@ impl Generator {
         statements
     }
 
-    fn store(&mut self, index: usize) -> Statement {
+    pub fn store(&mut self, index: usize) -> Statement {
         self.sites += 1;
         Statement::Store {
             site: self.sites - 1,
@@ -200,6 +204,7 @@ impl Generator {
             ("shl.b32", constant(1)),
             ("div.s32", constant(2)),
             ("xor.b32", constant(1)),
+            ("add.s32", self.register()),
         ];
         let ((operation, step), mut body) = (self.pick(&steps), self.block(depth, counter));
         if self.random.u8(..4) > 0 {

@@ -1,0 +1,144 @@
+//! The sequences that compilers emit and the analysis recognises, now and then with a slip that it must not overlook.
+
+use crate::program::Operand::{Constant, Register};
+use crate::program::Statement::{self, Compute, If, Loop, Select};
+use crate::program::{FIRST_FREE, Generator, Operand, Test};
+
+const RESULT: usize = FIRST_FREE;
+const A: usize = FIRST_FREE + 1;
+const B: usize = FIRST_FREE + 2;
+const C: usize = FIRST_FREE + 3;
+
+fn copy(to: usize, from: Operand) -> Statement {
+    Compute(to, "add.s32", from, Constant(0))
+}
+
+fn update(register: usize, operation: &'static str, operand: Operand) -> Statement {
+    Compute(register, operation, Register(register), operand)
+}
+
+impl Generator {
+    /// Leaves its result in the first free register.
+    pub fn idiom(&mut self, focus: usize) -> Vec<Statement> {
+        match self.random.u8(..6) {
+            0 => self.signed_division(focus),
+            1 => self.remainder(focus),
+            2 => self.search(),
+            3 => self.unrolled_loop(),
+            4 => self.rounding_loop(),
+            _ => self.clamps(focus),
+        }
+    }
+
+    /// Mostly the number itself.
+    fn about(&mut self, number: i32) -> Operand {
+        Constant(number + self.pick(&[0, 0, 0, 0, 0, 0, 0, 0, 1, -1]))
+    }
+
+    /// An id, a size, an argument or a small number.
+    fn fixed(&mut self) -> Operand {
+        if self.random.u8(..4) == 0 {
+            Constant(self.random.i32(1..40))
+        } else {
+            Register(self.random.usize(..FIRST_FREE))
+        }
+    }
+
+    fn signed_division(&mut self, focus: usize) -> Vec<Statement> {
+        let count = self.random.i32(1..5);
+        let mut statements = vec![
+            copy(A, Register(focus)),
+            Compute(B, "shr.s32", Register(A), self.about(30)),
+            update(B, "shr.u32", self.about(32 - count)),
+            Compute(RESULT, "add.s32", Register(A), Register(B)),
+        ];
+        if self.random.bool() {
+            statements.push(update(RESULT, "shr.s32", self.about(count)));
+        } else {
+            statements.push(update(RESULT, "and.b32", self.about(-(1 << count))));
+            statements.push(Compute(RESULT, "sub.s32", Register(A), Register(RESULT)));
+        }
+        statements
+    }
+
+    fn remainder(&mut self, focus: usize) -> Vec<Statement> {
+        let divisor = self.fixed();
+        let factor = if self.random.u8(..5) == 0 { self.fixed() } else { divisor };
+        vec![
+            copy(A, Register(focus)),
+            Compute(B, self.pick(&["div.s32", "div.u32"]), Register(A), divisor),
+            update(B, "mul.lo.s32", factor),
+            Compute(RESULT, "sub.s32", Register(A), Register(B)),
+        ]
+    }
+
+    fn search(&mut self) -> Vec<Statement> {
+        let (first, count, half, middle) = (RESULT, A, B, C);
+        let upper = vec![
+            Compute(first, "add.s32", Register(middle), self.about(1)),
+            update(count, "sub.s32", Register(half)),
+            update(count, "sub.s32", self.about(1)),
+        ];
+        let body = vec![
+            Compute(half, self.pick(&["shr.u32", "shr.s32"]), Register(count), self.about(1)),
+            Compute(middle, "add.s32", Register(first), Register(half)),
+            self.store(middle),
+            If(Test("lt.u32", Register(middle), self.fixed()), upper, vec![copy(count, Register(half))]),
+        ];
+        let test = Test(self.pick(&["gt.s32", "gt.u32", "ne.s32", "ge.s32"]), Register(count), self.about(0));
+        vec![copy(first, self.fixed()), copy(count, self.fixed()), Loop { test, body, tests_first: self.random.bool() }]
+    }
+
+    /// `for (i = first; i < n; i += stride)`, with the odd iteration first and the rest two at a time.
+    fn unrolled_loop(&mut self) -> Vec<Statement> {
+        let (index, distance, left_over) = (RESULT, A, B);
+        let (first, end) = (Register(self.pick(&[0, 3])), Register(self.random.usize(4..FIRST_FREE)));
+        let (stride, less) =
+            (self.pick(&[Register(2), Constant(1), Constant(8), Constant(3)]), self.pick(&["lt.s32", "lt.u32"]));
+        let step = || update(index, "add.s32", stride);
+        let odd = vec![self.store(index), step(), update(left_over, "add.s32", Constant(-1))];
+        let pair = vec![self.store(index), step(), self.store(index), step()];
+        let loops = vec![
+            Compute(distance, "xor.b32", first, Constant(-1)),
+            update(distance, "add.s32", end),
+            Compute(left_over, "div.u32", Register(distance), stride),
+            update(left_over, "add.s32", self.about(1)),
+            update(left_over, "and.b32", self.about(1)),
+            copy(index, first),
+            Loop { test: Test("ne.s32", Register(left_over), Constant(0)), body: odd, tests_first: true },
+            If(
+                Test(self.pick(&["ge.u32", "ge.u32", "ge.u32", "ne.s32"]), Register(distance), stride),
+                vec![Loop { test: Test(less, Register(index), end), body: pair, tests_first: false }],
+                Vec::new(),
+            ),
+        ];
+        vec![If(Test(self.pick(&[less, less, less, "ne.s32"]), first, end), loops, Vec::new())]
+    }
+
+    /// A loop that moves on to the next multiple of something.
+    fn rounding_loop(&mut self) -> Vec<Statement> {
+        let unit = self.fixed();
+        let body = vec![
+            self.store(RESULT),
+            update(RESULT, self.pick(&["add.s32", "add.s32", "sub.s32"]), unit),
+            Compute(A, self.pick(&["rem.s32", "rem.u32"]), Register(RESULT), unit),
+            update(RESULT, "sub.s32", Register(A)),
+        ];
+        let test = Test(self.pick(&["lt.s32", "lt.u32"]), Register(RESULT), self.fixed());
+        vec![copy(RESULT, self.fixed()), Loop { test, body, tests_first: self.random.bool() }]
+    }
+
+    /// Minima inside minima, and two choices on one test.
+    fn clamps(&mut self, focus: usize) -> Vec<Statement> {
+        let extremes = ["min.u32", "min.s32", "max.s32"];
+        let test = Test("lt.u32", Register(0), self.fixed());
+        vec![
+            Compute(A, self.pick(&extremes), Register(focus), self.fixed()),
+            Compute(B, "add.s32", Register(A), self.operand()),
+            update(B, self.pick(&extremes), self.fixed()),
+            If(test, vec![copy(C, Register(A)), copy(A, Register(B))], vec![copy(C, self.fixed())]),
+            Select(B, test, Register(B), self.fixed()),
+            Compute(RESULT, self.pick(&["sub.s32", "add.s32"]), Register(self.pick(&[A, B])), Register(C)),
+        ]
+    }
+}
