@@ -119,16 +119,18 @@ impl Machine<'_> {
         }
         let base = self.memory.region(footprint.region).base.unwrap_or(0);
         let is_aligned = |lane: &usize| base.wrapping_add(footprint.offset(*lane) as u64) & (alignment - 1) == 0;
+        let is_steady = footprint.offsets.steady_bits() >= alignment.trailing_zeros();
+        let lanes = || footprint.lanes.lanes().take(if is_steady { 1 } else { usize::MAX });
         if !self.run.reached.contains_key(&id)
-            && let Some(lane) = footprint.lanes.lanes().find(is_aligned)
+            && let Some(lane) = lanes().find(is_aligned)
         {
             self.run.reached.insert(id, self.sample(footprint, lane));
         }
         if alignment > 1 && !self.run.misaligned.contains_key(&id) {
-            if let Some(lane) = footprint.lanes.lanes().find(|lane| !is_aligned(lane)) {
+            if let Some(lane) = lanes().find(|lane| !is_aligned(lane)) {
                 self.run.misaligned.insert(id, self.sample(footprint, lane));
             }
-            self.charge_lanes(1);
+            self.charge_lanes((!is_steady).into());
         }
     }
 
@@ -185,13 +187,11 @@ impl Machine<'_> {
         if !access.is_plain || footprint.end as u64 > MAX_TRACKED_WRITE {
             return self.memory.forget(footprint.region);
         }
+        if footprint.span().is_some_and(|span| self.memory.is_blank(footprint.region, span)) {
+            return;
+        }
         for lane in footprint.lanes.lanes() {
-            self.memory.write(
-                footprint.region,
-                lane,
-                footprint.offset(lane),
-                (0..footprint.end).map(|_| Byte::Unknown),
-            );
+            self.memory.write(footprint.region, lane, footprint.offset(lane), footprint.end as u16, |_| Byte::Unknown);
         }
         self.charge_lanes(8 * footprint.end as usize);
     }
@@ -241,6 +241,9 @@ impl Machine<'_> {
         else {
             return Cell::Unknown;
         };
+        if self.memory.fill_of(region) == Some(0) {
+            return Cell::Uniform(0);
+        }
         let value = |lane| Some(self.memory.read(region, lane, at(lane), width.div_ceil(8))? & mask(width));
         if !self.cell(access).is_varying() && self.memory.region(region).space != Space::Private {
             return value(0).map_or(Cell::Unknown, Cell::Uniform);
@@ -261,13 +264,17 @@ impl Machine<'_> {
             return;
         };
         let poisoned = self.poison.of(stored);
+        // The access has made its bytes unknown already.
+        if !cell.is_known() && poisoned.is_empty() {
+            return;
+        }
         for lane in active.lanes() {
-            let byte = |index: u8| match cell.at(lane, width) {
+            let byte = |index: u16| match cell.at(lane, width) {
                 _ if poisoned.contains(lane) => Byte::Poisoned,
                 Some(bits) => Byte::Known((bits >> (8 * index)) as u8),
                 None => Byte::Unknown,
             };
-            self.memory.write(region, lane, at(lane), (0..width.div_ceil(8)).map(byte));
+            self.memory.write(region, lane, at(lane), width.div_ceil(8).into(), byte);
         }
         self.charge_lanes(32);
     }

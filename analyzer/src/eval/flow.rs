@@ -3,7 +3,6 @@
 use cranelift_entity::EntityRef;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::Machine;
 use super::lanes::{Cell, Mask};
@@ -33,6 +32,8 @@ struct Round {
 pub(super) struct Flow {
     arrivals: Vec<Arrival>,
     rounds: Vec<Round>,
+    /// Room for the new values of a block's phis.
+    merged: Vec<Cell>,
     serial: u32,
     /// For each value that leaves a loop, the run of that loop in which it was last given.
     given_in: FxHashMap<Value, u32>,
@@ -62,7 +63,7 @@ impl Flow {
         self.given_in.insert(value, serial) != Some(serial)
     }
 
-    pub fn iterations(&self) -> Vec<u64> {
+    pub fn iterations<C: FromIterator<u64>>(&self) -> C {
         self.rounds.iter().map(|round| round.iteration).collect()
     }
 }
@@ -72,6 +73,7 @@ impl Machine<'_> {
         let cfg = &self.kernel.cfg;
         let entry = BlockId::new(0);
         self.flow.arrivals.push(Arrival { to: entry, from: Some(entry), lanes: self.everyone });
+        let mut arrivals = Vec::new();
         loop {
             // Those on a back edge wait until the rest of their loop has run.
             let rounds = &self.flow.rounds;
@@ -82,16 +84,22 @@ impl Machine<'_> {
                 Some(last) => (last, u32::MAX - arrival.to.as_u32()),
                 None => (arrival.to, 0),
             };
-            let Some(block) = self.flow.arrivals.iter().min_by_key(|arrival| turn(arrival)).map(|arrival| arrival.to)
-            else {
-                break;
+            let block = match &self.flow.arrivals[..] {
+                [] => break,
+                [first, rest @ ..] => {
+                    rest.iter().fold(first, |next, other| if turn(other) < turn(next) { other } else { next }).to
+                }
             };
             if self.is_spent() {
                 break;
             }
-            let arrivals: SmallVec<[Arrival; 2]> =
-                self.flow.arrivals.extract_if(.., |arrival| arrival.to == block).collect();
-            let active = arrivals.iter().fold(Mask::default(), |all, arrival| all | arrival.lanes);
+            arrivals.clear();
+            match self.flow.arrivals.len() {
+                1 => std::mem::swap(&mut arrivals, &mut self.flow.arrivals),
+                _ => arrivals.extend(self.flow.arrivals.extract_if(.., |arrival| arrival.to == block)),
+            }
+            let mut active = arrivals[0].lanes;
+            arrivals[1..].iter().for_each(|arrival| active |= arrival.lanes);
             if self.enter(block, &active) {
                 self.run_block(block, &arrivals, &active);
             } else {
@@ -147,7 +155,7 @@ impl Machine<'_> {
             Some(body.list(list)[self.kernel.cfg.predecessors(block).binary_search(&arrival.from?).ok()?])
         };
         // All phis read before any is written.
-        let mut merged = SmallVec::<[Cell; 8]>::new();
+        let mut merged = std::mem::take(&mut self.flow.merged);
         for &phi in phis {
             let mut cells = arrivals.iter().map(|arrival| {
                 (incoming(phi, arrival).map_or(&Cell::Unknown, |value| self.cell(value)), &arrival.lanes)
@@ -164,7 +172,8 @@ impl Machine<'_> {
             self.poison.merge(sources.collect(), active);
         }
         self.charge_lanes(phis.len() * (arrivals.len() - 1));
-        phis.iter().zip(merged).for_each(|(&phi, cell)| self.assign(phi, cell, active));
+        phis.iter().zip(merged.drain(..)).for_each(|(&phi, cell)| self.assign(phi, cell, active));
+        self.flow.merged = merged;
         for values in rest.chunks(256) {
             if self.is_spent() {
                 return;
@@ -186,8 +195,18 @@ impl Machine<'_> {
                 }));
             }
             Exit::Branch(condition, first, second) => {
-                self.use_poison(condition, &active);
-                let Some(taken) = self.cell(condition).true_in(self.count, &active) else {
+                if self.slice.watch.values {
+                    self.use_poison(condition, &active);
+                }
+                if let Cell::Uniform(bits) = *self.cell(condition) {
+                    self.flow.taken[block.index()][usize::from(bits == 0)] = true;
+                    return self.flow.arrivals.push(Arrival {
+                        to: if bits != 0 { first } else { second },
+                        from,
+                        lanes: active,
+                    });
+                }
+                let Some(taken) = self.cell(condition).true_in(&active) else {
                     // An assertion that cannot be computed is taken to hold. Its two ways never join.
                     let aborts = |to: BlockId| matches!(self.body.blocks[to].exit, Exit::Abort);
                     return match (aborts(first), aborts(second)) {
@@ -196,7 +215,7 @@ impl Machine<'_> {
                         _ => self.skip(block, active, |_| true),
                     };
                 };
-                self.charge_lanes(self.cell(condition).is_varying().into());
+                self.charge_lanes(1);
                 for (side, (to, lanes)) in [(first, taken), (second, active - taken)]
                     .into_iter()
                     .enumerate()

@@ -31,6 +31,8 @@ pub(super) struct Lanes {
     values: Vec<u64>,
     least: u64,
     most: u64,
+    /// The bits in which some lanes differ.
+    changing: u64,
 }
 
 impl Mask {
@@ -63,12 +65,31 @@ impl Mask {
         self.lanes().next()
     }
 
-    pub fn lanes(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().enumerate().flat_map(|(index, &word)| {
-            std::iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)))
-                .take_while(|&word| word != 0)
-                .map(move |word| 64 * index + word.trailing_zeros() as usize)
-        })
+    pub fn lanes(&self) -> Members<'_> {
+        Members { words: &self.0, index: 0, word: self.0[0] }
+    }
+}
+
+/// The lanes of a mask, in order.
+pub(super) struct Members<'a> {
+    words: &'a [u64; MAX_LANES / 64],
+    index: usize,
+    /// What is left of the word at `index`.
+    word: u64,
+}
+
+impl Iterator for Members<'_> {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        while self.word == 0 {
+            self.index += 1;
+            self.word = *self.words.get(self.index)?;
+        }
+        let lane = 64 * self.index + self.word.trailing_zeros() as usize;
+        self.word &= self.word - 1;
+        Some(lane)
     }
 }
 
@@ -104,24 +125,51 @@ impl Sub for Mask {
 
 impl Cell {
     pub fn from_values(values: Vec<u64>) -> Self {
-        let (least, most) =
-            values.iter().fold((u64::MAX, 0), |(least, most), &value| (least.min(value), most.max(value)));
-        if least >= most {
-            Self::Uniform(most)
+        let first = values.first().copied().unwrap_or(0);
+        let changing = values.iter().fold(0, |bits, value| bits | value ^ first);
+        if changing == 0 {
+            return Self::Uniform(first);
+        }
+        // Most values differ only in their low bits, and narrow numbers are compared many at a time.
+        let (least, most) = if changing >> 15 == 0 {
+            let low = |value: &u64| (value & 0x7fff) as i16;
+            let ends = values.iter().map(low).fold((i16::MAX, 0), |(least, most), low| (least.min(low), most.max(low)));
+            (first & !0x7fff | ends.0 as u64, first & !0x7fff | ends.1 as u64)
         } else {
-            Self::Varying { lanes: Rc::new(Lanes { values, least, most }), scale: 1, plus: 0 }
+            values.iter().fold((u64::MAX, 0), |(least, most), &value| (least.min(value), most.max(value)))
+        };
+        Self::Varying { lanes: Rc::new(Lanes { values, least, most, changing }), scale: 1, plus: 0 }
+    }
+
+    /// Whether two cells are equal, and made in the same way.
+    pub fn is_plainly(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Uniform(a), Self::Uniform(b)) => a == b,
+            (Self::Varying { lanes, scale, plus }, Self::Varying { lanes: same, scale: times, plus: more }) => {
+                (scale, plus) == (times, more) && (Rc::ptr_eq(lanes, same) || lanes.values == same.values)
+            }
+            _ => false,
+        }
+    }
+
+    /// How many low bits are the same in every lane.
+    pub fn steady_bits(&self) -> u32 {
+        match self {
+            Self::Varying { lanes, scale, .. } => lanes.changing.trailing_zeros() + scale.trailing_zeros(),
+            _ => u64::BITS,
         }
     }
 
     /// Computes the lanes of `active`, and is unknown if any of them is.
     pub fn from_active(count: usize, active: &Mask, mut value: impl FnMut(usize) -> Option<u64>) -> Self {
-        let mut values = Vec::new();
-        for lane in active.lanes() {
+        let mut lanes = active.lanes();
+        let Some(first) = lanes.next().map_or(Some(0), &mut value) else { return Self::Unknown };
+        // Idle lanes repeat a busy one, so that they do not widen the range.
+        let mut values = vec![first; count];
+        for lane in lanes {
             let Some(value) = value(lane) else { return Self::Unknown };
-            // Idle lanes repeat a busy one, so that they do not widen the range.
-            values.resize(lane + 1, value);
+            values[lane] = value;
         }
-        values.resize(count, values.last().copied().unwrap_or(0));
         Self::from_values(values)
     }
 
@@ -144,6 +192,23 @@ impl Cell {
         }
     }
 
+    /// Visits the lanes of `active` with their values, if those are known and 64 bits wide.
+    #[inline(always)]
+    pub fn for_each_in(&self, active: &Mask, mut visit: impl FnMut(usize, u64)) {
+        let (values, scale, plus) = match self {
+            Self::Unknown => return,
+            Self::Uniform(bits) => (&[0; MAX_LANES][..], 0, *bits),
+            Self::Varying { lanes, scale, plus } => (&lanes.values[..], *scale as u64, *plus),
+        };
+        for (index, (values, &word)) in
+            values.chunks(64).zip(&active.0).enumerate().filter(|(_, (_, word))| **word != 0)
+        {
+            for (bit, value) in values.iter().enumerate().filter(|&(bit, _)| word >> bit & 1 == 1) {
+                visit(64 * index + bit, value.wrapping_mul(scale).wrapping_add(plus));
+            }
+        }
+    }
+
     /// The least and the greatest lane as numbers, unless they are unknown or some lanes wrap and others do not.
     pub fn span(&self, width: u8, is_signed: bool) -> Option<(i128, i128)> {
         let number =
@@ -161,11 +226,18 @@ impl Cell {
     }
 
     /// The lanes of `active` in which a truth value is set.
-    pub fn true_in(&self, count: usize, active: &Mask) -> Option<Mask> {
+    pub fn true_in(&self, active: &Mask) -> Option<Mask> {
         match self {
             Self::Unknown => None,
             Self::Uniform(bits) => Some(if *bits != 0 { *active } else { Mask::default() }),
-            Self::Varying { .. } => Some(*active & Mask::from_fn(count, |lane| self.at(lane, 1) == Some(1))),
+            Self::Varying { lanes, scale, plus } => {
+                let mut set = Mask::default();
+                for (word, values) in set.0.iter_mut().zip(lanes.values.chunks(64)) {
+                    let odd = values.iter().rev().fold(0, |word, value| word << 1 | value & 1);
+                    *word = odd & (*scale as u64 & 1).wrapping_neg() ^ (plus & 1).wrapping_neg();
+                }
+                Some(*active & set)
+            }
         }
     }
 
@@ -174,11 +246,11 @@ impl Cell {
         match (self, other) {
             (Self::Unknown, _) | (_, Self::Unknown) => Self::Unknown,
             (Self::Uniform(a), Self::Uniform(b)) if a == b => Self::Uniform(*a),
-            _ => Self::from_values(
-                (0..count)
-                    .map(|lane| if taken.contains(lane) { other } else { self }.at(lane, width).unwrap_or(0))
-                    .collect(),
-            ),
+            _ => {
+                let mut values = self.spelt_out(count, width);
+                taken.lanes().for_each(|lane| values[lane] = other.at(lane, width).unwrap_or(0));
+                Self::from_values(values)
+            }
         }
     }
 
@@ -305,10 +377,21 @@ impl Cell {
             (AShr, _) => total!(AShr, other),
             (ULt, _) => total!(ULt, other),
             (SLt, _) => total!(SLt, other),
+            (ULe, _) => total!(ULe, other),
+            (SLe, _) => total!(SLe, other),
+            (Eq, _) => total!(Eq, other),
+            (Ne, _) => total!(Ne, other),
             (UDiv, Self::Uniform(by)) if by.is_power_of_two() => {
                 total!(LShr, &Self::Uniform(by.trailing_zeros().into()))
             }
             (URem, Self::Uniform(by)) if by.is_power_of_two() => total!(And, &Self::Uniform(by - 1)),
+            (SDiv | SRem, Self::Uniform(by))
+                if signed(*by, width) > 0 && self.span(width, true).is_some_and(|(low, _)| low >= 0) =>
+            {
+                self.lane_by_lane(if op == SDiv { UDiv } else { URem }, other, [width, other_width], count, active)
+            }
+            (UDiv, Self::Uniform(1..)) => total!(UDiv, other),
+            (URem, Self::Uniform(1..)) => total!(URem, other),
             _ => Self::from_active(count, active, |lane| {
                 op.apply(self.at(lane, width)?, other.at(lane, other_width)?, width)
             }),

@@ -36,6 +36,9 @@ pub(super) struct Region<'a> {
     generation: u32,
     /// Code that is not understood has its address, and may change it at any time.
     pub has_escaped: bool,
+    is_written: bool,
+    /// The first offset that was given more than an unknown byte, and the one after the last.
+    filled: (i64, i64),
 }
 
 /// One byte of memory.
@@ -70,6 +73,8 @@ impl<'a> Memory<'a> {
             takes_fill: true,
             generation: 0,
             has_escaped: false,
+            is_written: false,
+            filled: (i64::MAX, i64::MIN),
         };
         let objects = kernel.body.objects.iter().map(|(id, object)| {
             let allocation = setting.allocation_of(kernel, id);
@@ -125,37 +130,73 @@ impl<'a> Memory<'a> {
         (id, region.generation, if region.space == Space::Private { lane as u16 } else { 0 }, offset >> 3)
     }
 
-    pub fn byte(&self, id: RegionId, lane: usize, offset: i64) -> Byte {
+    /// Whether these bytes are certainly unknown, so that making them so changes nothing. Most that hold floats are.
+    pub fn is_blank(&self, id: RegionId, (first, end): (i128, i128)) -> bool {
         let region = self.region(id);
-        let initial = || {
-            let stated = region.content.and_then(|(content, start)| content.byte(start.checked_add_signed(offset)?));
-            let word = match self.fill {
-                Fill::Word(word) => Some(word),
-                Fill::Varied => {
-                    Some(0x3f80_0000 | ((offset >> 2) as u32).wrapping_add(id.0 << 20).wrapping_mul(0x9e37_79b1) >> 9)
-                }
-                Fill::Unknown => None,
-            };
-            stated.or(word.filter(|_| region.takes_fill).map(|word| word.to_le_bytes()[offset as usize % 4]))
+        let started_blank = region.generation > 0
+            || region.space != Space::Argument
+                && !region.takes_fill
+                && region.content.is_none_or(|(content, _)| content.is_unknown());
+        started_blank && (end <= region.filled.0.into() || first >= region.filled.1.into())
+    }
+
+    fn initial(&self, id: RegionId, offset: i64) -> Option<u8> {
+        let region = Some(self.region(id)).filter(|region| region.generation == 0)?;
+        let stated = region.content.and_then(|(content, start)| content.byte(start.checked_add_signed(offset)?));
+        let word = match self.fill {
+            Fill::Word(word) => Some(word),
+            Fill::Varied => {
+                Some(0x3f80_0000 | ((offset >> 2) as u32).wrapping_add(id.0 << 20).wrapping_mul(0x9e37_79b1) >> 9)
+            }
+            Fill::Unknown => None,
         };
-        match self.words.get(&self.key(id, lane, offset)).map_or(Byte::Untouched, |word| word[offset as usize % 8]) {
-            _ if region.has_escaped => Byte::Unknown,
-            Byte::Untouched => initial().filter(|_| region.generation == 0).map_or(Byte::Unknown, Byte::Known),
-            byte => byte,
-        }
+        stated.or(word.filter(|_| region.takes_fill).map(|word| word.to_le_bytes()[offset as usize % 4]))
+    }
+
+    /// The bytes from an offset on.
+    pub fn bytes(&self, id: RegionId, lane: usize, offset: i64) -> impl Iterator<Item = Byte> {
+        let (region, mut word) = (self.region(id), None);
+        (0..).map(move |index| {
+            let offset = offset.wrapping_add(index);
+            if index == 0 || offset % 8 == 0 {
+                word = self.words.get(&self.key(id, lane, offset));
+            }
+            match word.map_or(Byte::Untouched, |word| word[offset as usize % 8]) {
+                _ if region.has_escaped => Byte::Unknown,
+                Byte::Untouched => self.initial(id, offset).map_or(Byte::Unknown, Byte::Known),
+                byte => byte,
+            }
+        })
+    }
+
+    /// What every scalar of a region holds, if it has only ever held the fill.
+    pub fn fill_of(&self, id: RegionId) -> Option<u32> {
+        let (region, Fill::Word(word)) = (self.region(id), self.fill) else { return None };
+        let is_untouched = region.generation == 0 && !region.has_escaped && !region.is_written;
+        (is_untouched && region.takes_fill && region.content.is_none_or(|(content, _)| content.is_unknown()))
+            .then_some(word)
     }
 
     pub fn read(&self, id: RegionId, lane: usize, offset: i64, bytes: u8) -> Option<u64> {
-        (0..bytes).rev().try_fold(0, |bits, index| match self.byte(id, lane, offset.wrapping_add(index.into())) {
-            Byte::Known(byte) => Some(bits << 8 | u64::from(byte)),
+        self.bytes(id, lane, offset).zip(0..bytes).try_fold(0, |bits, (byte, index)| match byte {
+            Byte::Known(byte) => Some(bits | u64::from(byte) << (8 * index)),
             _ => None,
         })
     }
 
-    pub fn write(&mut self, id: RegionId, lane: usize, offset: i64, bytes: impl Iterator<Item = Byte>) {
-        for (index, byte) in bytes.enumerate() {
-            let offset = offset.wrapping_add(index as i64);
-            self.words.entry(self.key(id, lane, offset)).or_default()[offset as usize % 8] = byte;
+    pub fn write(&mut self, id: RegionId, lane: usize, offset: i64, length: u16, byte_at: impl Fn(u16) -> Byte) {
+        let mut index = 0;
+        while index < length {
+            let offset = offset.wrapping_add(index.into());
+            let word = self.words.entry(self.key(id, lane, offset)).or_default();
+            for byte in word[offset as usize % 8..].iter_mut().take((length - index).into()) {
+                (*byte, index) = (byte_at(index), index + 1);
+            }
+        }
+        let region = &mut self.regions[id.0 as usize];
+        region.is_written = true;
+        if byte_at(0) != Byte::Unknown {
+            region.filled = (region.filled.0.min(offset), region.filled.1.max(offset.saturating_add(length.into())));
         }
     }
 }

@@ -11,6 +11,7 @@ mod memory;
 mod poison;
 mod sharing;
 mod slice;
+mod written;
 
 use std::collections::BTreeMap;
 
@@ -212,7 +213,7 @@ impl Machine<'_> {
             Op::Binary(op, a, b) => {
                 self.cell(a).binary(op, self.cell(b), [body.width(a), body.width(b)], count, active)
             }
-            Op::Select(condition, yes, no) => match self.cell(condition).true_in(count, active) {
+            Op::Select(condition, yes, no) => match self.cell(condition).true_in(active) {
                 Some(taken) if taken == *active => (self.cell(yes).clone(), false),
                 Some(taken) if taken.is_empty() => (self.cell(no).clone(), false),
                 Some(taken) => (self.cell(no).merged(self.cell(yes), &taken, count, width), true),

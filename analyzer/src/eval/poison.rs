@@ -81,7 +81,8 @@ impl Machine<'_> {
             Op::Read(access, offset) => {
                 let stored = self.place(access, offset).map_or(none, |(region, at)| {
                     Mask::from_fn(count, |lane| {
-                        active.contains(lane) && self.memory.byte(region, lane, at(lane)) == Byte::Poisoned
+                        active.contains(lane)
+                            && self.memory.bytes(region, lane, at(lane)).next() == Some(Byte::Poisoned)
                     })
                 });
                 let own = self.poison.of(access);
@@ -92,7 +93,7 @@ impl Machine<'_> {
                 let (when_true, when_false) = (self.poison.of(yes), self.poison.of(no));
                 let chosen = self
                     .cell(condition)
-                    .true_in(count, active)
+                    .true_in(active)
                     .map_or(when_true & when_false, |taken| (when_true & taken) | (when_false - taken));
                 chosen | self.poison.of(condition)
             }

@@ -1,11 +1,15 @@
 //! Barriers, and what the invocations of a workgroup do to its memory between them.
 
-use fixedbitset::FixedBitSet;
-use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use smallvec::SmallVec;
 
 use super::access::Footprint;
 use super::lanes::{Cell, Mask};
 use super::memory::RegionId;
+use super::written::Written;
 use super::{Divergence, Machine, Race, Sample};
 use crate::ir::{AccessId, AccessKind, BarrierKind, Value};
 
@@ -24,21 +28,36 @@ pub(super) struct Sharing {
     /// Who missed which barrier, while it is not known where they went.
     missed: Vec<(Value, Mask)>,
     is_stopped: bool,
-    /// For each piece of a region, the last write to it: one more than an index into `log`, and the lane.
-    writers: Vec<(u32, u16)>,
+    writers: Writers,
+    /// Where each access last went, and a number that stays the same for as long as it goes there.
+    latest: FxHashMap<AccessId, (Footprint, u32)>,
+    places: u32,
+    /// The places of each log that has been checked. A loop brings the same log again and again.
+    checked: FxHashSet<Vec<(u32, u32)>>,
+}
+
+/// For each piece of a region from `first` on, the last write to it: one more than an index into the log, and the lane.
+#[derive(Default)]
+struct Writers {
+    first: usize,
+    last: Vec<(u32, u16)>,
+    /// For each entry of the log, the last that met it from another subgroup, and from the same.
+    met: Vec<[usize; 2]>,
 }
 
 #[derive(Default)]
 struct Shadow {
-    written: FixedBitSet,
+    written: Written,
     /// A write went somewhere unknown in it.
     may_be_written: bool,
 }
 
 struct Logged {
     footprint: Footprint,
+    /// From [`Sharing::place_of`], or 0.
+    place: u32,
     subgroup_barriers: u32,
-    iterations: Vec<u64>,
+    iterations: SmallVec<[u64; 4]>,
     /// The first scalar that a write stores, and its width.
     stored: (Cell, u8),
 }
@@ -53,6 +72,20 @@ impl Sharing {
         self.is_stopped = true;
     }
 
+    /// The number of the place where an access has gone, and whether it went there last time too.
+    fn place_of(&mut self, footprint: &Footprint) -> (u32, bool) {
+        let is_same = |last: &Footprint| {
+            (last.region, last.end, last.lanes) == (footprint.region, footprint.end, footprint.lanes)
+                && last.offsets.is_plainly(&footprint.offsets)
+        };
+        if let Some(&(_, place)) = self.latest.get(&footprint.access).filter(|(last, _)| is_same(last)) {
+            return (place, true);
+        }
+        self.places += 1;
+        self.latest.insert(footprint.access, (footprint.clone(), self.places));
+        (self.places, false)
+    }
+
     pub fn note_stored(&mut self, access: AccessId, offset: u32, cell: &Cell, width: u8) {
         if let Some(last) = self.log.last_mut().filter(|last| last.footprint.access == access && offset == 0) {
             last.stored = (cell.clone(), width);
@@ -60,11 +93,20 @@ impl Sharing {
     }
 }
 
-/// The bytes of one lane, if they are where the shadow reaches.
+fn as_range((low, high): (i128, i128)) -> Option<Range<usize>> {
+    Some(usize::try_from(low).ok()?..usize::try_from(high).ok()?)
+}
+
+/// Visits each lane whose bytes are where the shadow reaches, and says whether all are.
 #[inline(always)]
-fn bytes_of(footprint: &Footprint, lane: usize) -> Option<std::ops::Range<usize>> {
-    let offset = Some(footprint.offset(lane)).filter(|offset| (0..MAX_SHADOW - footprint.end).contains(offset))?;
-    Some((offset + footprint.first) as usize..(offset + footprint.end) as usize)
+fn for_each_range(footprint: &Footprint, mut visit: impl FnMut(usize, Range<usize>)) -> bool {
+    let (first, end, mut is_all) = (footprint.first as usize, footprint.end as usize, true);
+    let limit = (MAX_SHADOW - footprint.end).max(0) as u64;
+    footprint.offsets.for_each_in(&footprint.lanes, |lane, offset| match offset < limit {
+        true => visit(lane, offset as usize + first..offset as usize + end),
+        false => is_all = false,
+    });
+    is_all
 }
 
 impl Machine<'_> {
@@ -117,11 +159,16 @@ impl Machine<'_> {
 
     pub(super) fn share(&mut self, mut footprint: Footprint) {
         let access = &self.body.accesses[footprint.access];
-        if access.reads() && access.is_plain {
+        let is_in_loop = self.kernel.cfg.loops_around(access.block).next().is_some();
+        let (place, is_repeat) =
+            if is_in_loop && !self.slice.watch.values { self.sharing.place_of(&footprint) } else { (0, false) };
+        if access.reads() && access.is_plain && !is_repeat {
             self.check_written(&footprint);
         }
         if access.kind == AccessKind::Write {
-            self.mark_written(&footprint);
+            if !is_repeat {
+                self.mark_written(&footprint);
+            }
             if !(footprint.lanes & self.sharing.absent).is_empty() && self.sharing.absent != self.everyone {
                 self.run.unwritten.retain(|_, sample| sample.object != self.memory.region(footprint.region).object);
             }
@@ -130,6 +177,7 @@ impl Machine<'_> {
         if access.is_plain && !footprint.lanes.is_empty() {
             let logged = Logged {
                 footprint,
+                place,
                 subgroup_barriers: self.sharing.subgroup_barriers,
                 iterations: self.flow.iterations(),
                 stored: Default::default(),
@@ -142,10 +190,7 @@ impl Machine<'_> {
         let is_initialized =
             self.memory.region(footprint.region).object.is_none_or(|object| self.body.objects[object].is_initialized);
         let shadow = self.sharing.shadows.entry(footprint.region).or_default();
-        let is_written = |bytes: std::ops::Range<usize>| {
-            bytes.end <= shadow.written.len() && shadow.written.contains_all_in_range(bytes)
-        };
-        let as_range = |(low, high): (i128, i128)| Some(usize::try_from(low).ok()?..usize::try_from(high).ok()?);
+        let is_written = |bytes| shadow.written.has_all(bytes);
         let is_known = self.run.unwritten.contains_key(&footprint.access) && !self.slice.watch.values;
         if is_initialized
             || is_known
@@ -155,8 +200,12 @@ impl Machine<'_> {
         {
             return;
         }
-        let unwritten = footprint.lanes
-            & Mask::from_fn(self.count, |lane| bytes_of(footprint, lane).is_some_and(|bytes| !is_written(bytes)));
+        let mut unwritten = Mask::default();
+        for_each_range(footprint, |lane, bytes| {
+            if !is_written(bytes) {
+                unwritten.insert(lane)
+            }
+        });
         self.charge_lanes(2);
         if let Some(lane) = unwritten.first() {
             let sample = self.sample(footprint, lane);
@@ -170,7 +219,10 @@ impl Machine<'_> {
     /// Whether nothing has written the byte at `offset` in an access that has just run.
     pub(super) fn is_unwritten(&self, access: Value, offset: u32, lane: usize) -> bool {
         self.place(access, offset).is_some_and(|(region, at)| {
-            self.sharing.shadows.get(&region).is_some_and(|shadow| !shadow.written.contains(at(lane) as usize))
+            self.sharing
+                .shadows
+                .get(&region)
+                .is_some_and(|shadow| !shadow.written.has_all(at(lane) as usize..(at(lane) as usize).saturating_add(1)))
         })
     }
 
@@ -179,11 +231,12 @@ impl Machine<'_> {
         if shadow.may_be_written {
             return;
         }
-        for lane in footprint.lanes.lanes().take(if footprint.offsets.is_varying() { usize::MAX } else { 1 }) {
-            let Some(bytes) = bytes_of(footprint, lane) else { return shadow.may_be_written = true };
-            shadow.written.grow(bytes.end.next_multiple_of(1 << 12));
-            shadow.written.insert_range(bytes);
+        // A loop writes the same tile again and again.
+        if footprint.span().and_then(as_range).is_some_and(|span| shadow.written.has_all(span)) {
+            return;
         }
+        let written = &mut shadow.written;
+        shadow.may_be_written = !for_each_range(footprint, |_, bytes| written.insert(bytes));
         self.charge_lanes(2);
     }
 
@@ -195,7 +248,17 @@ impl Machine<'_> {
 
     /// Checks the accesses since the last barrier against each other, and forgets them.
     fn find_races(&mut self) {
-        let (log, mut writers) = (std::mem::take(&mut self.sharing.log), std::mem::take(&mut self.sharing.writers));
+        let Sharing { log, checked, .. } = &mut self.sharing;
+        let barriers_before = log.first().map_or(0, |first| first.subgroup_barriers);
+        let places = log
+            .iter()
+            .map(|logged| (logged.place != 0).then_some((logged.place, logged.subgroup_barriers - barriers_before)));
+        if places.collect::<Option<_>>().is_some_and(|places| !checked.insert(places)) {
+            return log.clear();
+        }
+        let (mut log, mut writers) = (std::mem::take(log), std::mem::take(&mut self.sharing.writers));
+        writers.met.clear();
+        writers.met.resize(log.len(), [usize::MAX; 2]);
         let writes = |logged: &Logged| self.body.accesses[logged.footprint.access].writes();
         let mut regions: Vec<RegionId> =
             log.iter().filter(|logged| writes(logged)).map(|logged| logged.footprint.region).collect();
@@ -211,47 +274,57 @@ impl Machine<'_> {
                         | i64::from(self.body.accesses[logged.footprint.access].alignment).max(4)
                 })
                 .trailing_zeros();
-            writers.clear();
+            let whole = (0, i128::from(MAX_SHADOW));
+            let spans =
+                own().filter(|(_, logged)| writes(logged)).map(|(_, logged)| logged.footprint.span().unwrap_or(whole));
+            let (low, high) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or(whole);
+            let [low, high] = [low, high].map(|end| end.clamp(whole.0, whole.1));
+            writers.first = low as usize >> shift;
+            writers.last.clear();
+            writers.last.resize((high as usize).div_ceil(1 << shift) - writers.first, (0, 0));
             for is_writing in [true, false] {
                 for (index, logged) in own().filter(|(_, logged)| writes(logged) == is_writing) {
-                    if !is_writing
-                        && logged.footprint.span().is_some_and(|(low, _)| low >> shift >= writers.len() as i128)
-                    {
-                        continue;
+                    if logged.footprint.span().is_none_or(|span| span.0 < high && span.1 > low) {
+                        self.check_against_writers(&log, index, shift, &mut writers);
                     }
-                    self.check_against_writers(&log, index, shift, &mut writers);
                 }
             }
         }
-        self.sharing.writers = writers;
+        log.clear();
+        (self.sharing.log, self.sharing.writers) = (log, writers);
     }
 
-    fn check_against_writers(&mut self, log: &[Logged], index: usize, shift: u32, writers: &mut Vec<(u32, u16)>) {
+    fn check_against_writers(&mut self, log: &[Logged], index: usize, shift: u32, writers: &mut Writers) {
         let footprint = &log[index].footprint;
         let is_writing = self.body.accesses[footprint.access].writes();
         // The lanes of one access meet those of another in the same way over and over.
-        let (mut last, size) = (None, self.trial.lockstep.max(1) as usize);
-        for lane in footprint.lanes.lanes() {
-            let Some(bytes) = bytes_of(footprint, lane).filter(|bytes| bytes.start.trailing_zeros() >= shift) else {
-                continue;
-            };
-            if is_writing && writers.len() < bytes.end >> shift {
-                writers.resize(bytes.end >> shift, (0, 0));
+        let (size, wants_all) = (self.trial.lockstep.max(1), self.slice.watch.values);
+        let Writers { first, last: writers, met } = writers;
+        let (first, writers) = (*first, &mut writers[..]);
+        for_each_range(footprint, |lane, bytes| {
+            if bytes.start.trailing_zeros() < shift {
+                return;
             }
-            let end = (bytes.end >> shift).min(writers.len());
-            for writer in writers.get_mut(bytes.start >> shift..end).unwrap_or_default() {
+            for piece in bytes.start >> shift..bytes.end >> shift {
+                let Some(writer) = writers.get_mut(piece.wrapping_sub(first)) else { continue };
                 let (earlier, other) = *writer;
-                if earlier != 0 && usize::from(other) != lane && {
-                    let kind = Some((earlier, usize::from(other) / size == lane / size));
-                    std::mem::replace(&mut last, kind) != kind || self.slice.watch.values
-                } {
-                    self.conflict(log, [(earlier as usize - 1, other.into()), (index, lane)]);
-                }
                 if is_writing {
                     *writer = (index as u32 + 1, lane as u16);
                 }
+                if earlier != 0 && usize::from(other) != lane {
+                    let is_near = if size.is_power_of_two() {
+                        (u32::from(other) ^ lane as u32) < size
+                    } else {
+                        u32::from(other) / size == lane as u32 / size
+                    };
+                    if std::mem::replace(&mut met[earlier as usize - 1][usize::from(is_near)], index) != index
+                        || wants_all
+                    {
+                        self.conflict(log, [(earlier as usize - 1, other.into()), (index, lane)]);
+                    }
+                }
             }
-        }
+        });
         self.charge_lanes(2);
     }
 
@@ -276,7 +349,7 @@ impl Machine<'_> {
         let is_worse = |known: &Race| (values_differ, !is_lockstep) > (known.values_differ, !known.is_lockstep);
         if self.run.races.get(&key).map_or(self.run.races.len() < MAX_RACES, is_worse) {
             let samples = [(first, first_lane), (second, second_lane)].map(|(logged, lane)| Sample {
-                iterations: logged.iterations.clone(),
+                iterations: logged.iterations.to_vec(),
                 ..self.sample(&logged.footprint, lane)
             });
             self.run.races.insert(

@@ -2,13 +2,14 @@
 
 use super::atom::{AtomKind, Traits};
 use super::bounds::Bound;
+use super::estimate::Launches;
 use super::guards::{Edge, Guards, Item};
 use super::interval::Interval;
 use super::needs::{Basis, Condition, Need, Node};
 use super::polynomial::{Expr, Term};
 use super::values::Symbol;
 use super::{Facts, Purpose};
-use crate::ir::{Access, AccessId, BinaryOp, Builtin, ObjectId, Op, Space, Value};
+use crate::ir::{Access, AccessId, BinaryOp, Builtin, ObjectId, Op, Value};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Assessment {
@@ -18,7 +19,7 @@ pub struct Assessment {
     pub subscripts: Check,
     /// From the object's base, in bytes.
     pub offset: Option<Expr>,
-    /// A formula that the end of the access does not exceed, where one was needed and found.
+    /// A formula that the end of the access does not exceed, where the verdict took one.
     pub end: Option<Expr>,
 }
 
@@ -167,31 +168,28 @@ impl Facts<'_> {
         if !fits && self.follows_raw_data(end.expr, guards) {
             return Err(Undecided::Data);
         }
+        let estimated = (!fits && self.purpose == Purpose::Verdicts).then(|| {
+            self.established(guards, |facts| {
+                let (inside, above) =
+                    (facts.fits_by_estimate(end.expr, size.expr, guards)?, facts.require(start, guards)?);
+                Some(((), [inside, above].into_iter().fold(needs, |all, need| facts.ledger.both(all, need))))
+            })
+        });
+        if let Some((_, needs, Basis::CLAUSES)) = estimated.flatten() {
+            return Ok(Check::Conditional(needs));
+        }
         let mut cause = Undecided::Wrapping;
-        // No bound proves anything of a buffer whose size the kernel never asks for.
-        let is_any_enough = self.purpose == Purpose::Verdicts
-            && self.body.objects[object].space == Space::Global
-            && matches!(self.algebra.kind(size.expr), Some(AtomKind::Size(_)))
-            && !self.read_sizes.contains(&object);
         let established = self.established(guards, |facts| {
             cause = Undecided::NoUpperBound;
             let (mut all, mut is_clause) = (needs, false);
             if !fits {
-                let is_of_use = |facts: &Self, bound: &Bound| {
-                    (!facts.is_astronomic(bound.formula) || size.expr.as_constant().is_some())
-                        && !facts.has_grid_slack(end.expr, bound.formula)
-                };
-                let rough = is_any_enough
-                    .then(|| facts.rough_bound(end.expr, guards))
-                    .flatten()
-                    .filter(|bound| is_of_use(facts, bound));
-                let bound =
-                    rough.or_else(|| facts.upper_bound(end.expr, guards).filter(|bound| is_of_use(facts, bound)))?;
+                let bound = facts.end_bound(end.expr, size.expr, guards)?;
                 (*end_formula, cause) = (Some(bound.formula), Undecided::Exceeds);
                 let margin = facts.algebra.sub(size.expr, bound.formula)?;
                 let inside = facts.require_formula(margin, guards)?;
                 is_clause = facts.algebra.range(margin).low < 0;
-                all = [bound.needs, inside].into_iter().fold(all, |all, need| facts.ledger.both(all, need));
+                let inside = facts.ledger.both(bound.needs, inside);
+                all = facts.ledger.both(all, inside);
             }
             cause = Undecided::NoLowerBound;
             let above = facts.require(start, guards)?;
@@ -212,6 +210,50 @@ impl Facts<'_> {
         }
     }
 
+    /// A bound that is fit to be a clause.
+    fn end_bound(&mut self, end: Expr, size: Expr, guards: Guards) -> Option<Bound> {
+        let is_of_use = |facts: &Self, bound: &Bound| {
+            (!facts.is_astronomic(bound.formula) || size.as_constant().is_some())
+                && !facts.has_grid_slack(end, bound.formula)
+        };
+        let bound = self
+            .upper_bound(end, guards)
+            .or_else(|| self.is_left_to_host(size).then(|| self.rough_bound(end, guards))?);
+        bound.filter(|bound| is_of_use(self, bound))
+    }
+
+    /// Whether a size is one that the kernel never asks for, so that no bound could prove an access to fit.
+    fn is_left_to_host(&self, size: Expr) -> bool {
+        matches!(self.algebra.kind(size), Some(AtomKind::Size(object)) if !self.read_sizes.contains(&object))
+    }
+
+    /// Shows that a clause makes an access fit, where that is quicker than finding the clause.
+    fn fits_by_estimate(&mut self, end: Expr, size: Expr, guards: Guards) -> Option<Need> {
+        if self.is_left_to_host(size) {
+            let estimate = (!self.strides_by_grid(end)).then(|| self.estimate(end, 1, Launches::All))??;
+            return Some(self.with_some_clause(estimate.needs));
+        }
+        let margin = self.algebra.sub(size, end).filter(|_| self.is_worth_estimating(end, size))?;
+        self.usually_met(margin, guards)
+    }
+
+    /// An index of one term may well be proved to fit a size that constants set, and that takes no longer.
+    fn is_worth_estimating(&self, index: Expr, size: Expr) -> bool {
+        size.as_constant().is_none() && self.algebra.is_formula(size) && self.algebra.terms(index).len() > 1
+    }
+
+    /// A formula that the end of an access does not exceed, as tight as can be found.
+    pub fn end_of(&mut self, access: AccessId) -> Option<Expr> {
+        let declared = &self.body.accesses[access];
+        let offset =
+            self.symbol(declared.address).and_then(|address| self.offset_in(access, declared.object?, address))?;
+        let (end, guards) = (
+            self.touched(access).and_then(|(_, width)| self.algebra.add(offset.expr, width))?,
+            self.guards_of(declared.block),
+        );
+        self.supposed_bound(end, guards)
+    }
+
     /// Whether an offset is a byte times a constant, and nothing else.
     fn is_byte_lookup(&self, offset: Expr) -> bool {
         let mut atoms = self.algebra.atoms_of(offset);
@@ -222,20 +264,22 @@ impl Facts<'_> {
     /// was then not followed, and the bound would ask for memory that is never touched.
     fn has_grid_slack(&self, end: Expr, bound: Expr) -> bool {
         let algebra = &self.algebra;
-        let has_grid = |term: &Term| {
-            term.monomial.atoms().any(|atom| matches!(algebra[atom].kind, AtomKind::Builtin(Builtin::GroupCount(_))))
-        };
-        let is_length = |term: &Term| !has_grid(term) && algebra.term_traits(*term).contains(Traits::INPUT);
-        let strides = |term: &Term| {
-            has_grid(term)
-                && algebra.term_traits(*term).contains(Traits::COUNTER)
-                && !algebra.term_traits(*term).contains(Traits::INPUT)
-        };
-        algebra.terms(end).iter().any(strides)
-            && algebra.terms(bound).iter().any(|term| {
-                term.coefficient > 0 && has_grid(term) && !algebra.term_traits(*term).contains(Traits::INPUT)
-            })
-            && algebra.terms(bound).iter().any(is_length)
+        let is_input = |term: &Term| algebra.term_traits(*term).contains(Traits::INPUT);
+        let terms = || algebra.terms(bound).iter();
+        self.strides_by_grid(end)
+            && terms().any(|term| term.coefficient > 0 && self.has_grid(*term) && !is_input(term))
+            && terms().any(|term| !self.has_grid(*term) && is_input(term))
+    }
+
+    fn has_grid(&self, term: Term) -> bool {
+        term.monomial.atoms().any(|atom| matches!(self.algebra[atom].kind, AtomKind::Builtin(Builtin::GroupCount(_))))
+    }
+
+    fn strides_by_grid(&self, expr: Expr) -> bool {
+        let is_bare_counter =
+            |term| self.algebra.term_traits(term) & (Traits::COUNTER | Traits::INPUT) == Traits::COUNTER;
+        self.algebra.traits(expr).contains(Traits::COUNTER)
+            && self.algebra.terms(expr).iter().any(|&term| self.has_grid(term) && is_bare_counter(term))
     }
 
     fn check_subscripts(&mut self, access: &Access) -> Check {
@@ -244,13 +288,17 @@ impl Facts<'_> {
             let within = self.integer(pair[0], true).zip(self.integer(pair[1], false)).and_then(|(index, length)| {
                 let margin =
                     self.combined(length, index, |algebra, length, index| algebra.sub(length, index)?.plus(-1))?;
-                let open = [index.expr, margin.expr].map(|expr| {
+                let mut open = [index.expr, margin.expr].map(|expr| {
                     self.ledger.need(if self.algebra.range(expr).low < 0 {
                         Node::Nonnegative(expr)
                     } else {
                         Node::Nothing
                     })
                 });
+                if self.purpose == Purpose::Verdicts && self.is_worth_estimating(index.expr, length.expr) {
+                    let guards = self.guards_of(access.block);
+                    open[1] = self.usually_met(margin.expr, guards).unwrap_or(open[1]);
+                }
                 Some(open.into_iter().fold(margin.needs, |all, need| self.ledger.both(all, need)))
             });
             let Some(within) = within else { return Check::Unknown(Undecided::Budget) };

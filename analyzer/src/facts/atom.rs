@@ -5,6 +5,7 @@ use bitflags::bitflags;
 use super::interval::Interval;
 use super::needs::Need;
 use super::polynomial::{Algebra, Expr};
+use super::samples::Samples;
 use crate::ir::{BlockId, Builtin, ObjectId, Value};
 
 /// An atom that can be larger than this may well overflow whatever it is added to.
@@ -111,6 +112,7 @@ pub(super) struct Marks {
     pub reach: u64,
     /// How many names and numbers it takes to write out.
     pub length: u16,
+    pub samples: Samples,
 }
 
 impl AtomId {
@@ -173,7 +175,7 @@ impl Algebra {
             self.varying_atoms += u32::from(is_varying);
             self.loop_atoms |=
                 if matches!(atom.kind, AtomKind::Counter(_) | AtomKind::Carried { .. }) { own } else { 0 };
-            self.marks.push(Marks { own, reach: inner | own, length });
+            self.marks.push(Marks { own, reach: inner | own, length, samples: self.samples_of_atom(id, &atom) });
             self.atoms.push(atom);
         }
         Some(self.of_atom(id))

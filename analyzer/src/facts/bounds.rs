@@ -3,16 +3,23 @@
 use smallvec::SmallVec;
 
 use super::atom::{AtomId, AtomKind, SMALL, Traits};
+use super::estimate::Launches;
 use super::guards::{GuardId, Guards};
 use super::interval::Interval;
 use super::needs::{Condition, Need, Node};
 use super::polynomial::{Expr, Term, Terms};
-use super::values::Symbol;
+use super::values::{MAX_DEPTH, Symbol};
 use super::{Facts, Purpose};
 use crate::ir::{Builtin, Value};
 
 /// The steps that one bound may take.
 const QUERY_STEPS: u32 = 160;
+/// The steps for a proof that only spares a clause.
+const SPARING_STEPS: u32 = 12;
+/// One query inside another counts as this many calls, which keeps the stack small.
+const QUERY_DEPTH: u32 = 12;
+/// Under how many sets of guards a bound may run out of steps before it is not looked for again.
+const MAX_ATTEMPTS: u8 = 2;
 /// How many guards are tried for one atom.
 const MAX_GUARDS: usize = 4;
 /// How many sides of minima inside one another are tried.
@@ -20,7 +27,7 @@ const MAX_SIDES: usize = 6;
 /// The most that a goal is multiplied by to be rid of a quotient.
 const MAX_TIMES: i64 = 8;
 /// A constant this large comes from the width of a type, and not from the program.
-const ASTRONOMIC: i128 = 1 << 29;
+pub(super) const ASTRONOMIC: i128 = 1 << 29;
 
 /// Where `needs` hold, a value is at most `formula`.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +85,21 @@ impl Facts<'_> {
 
     /// That a value stays far from the limit of its type needs no tight bound, and rough ones are widely shared.
     fn require_roughly(&mut self, margin: Expr, guards: Guards) -> Option<Need> {
+        let is_sum = || self.algebra.terms(margin).iter().all(|term| term.coefficient > 0);
+        if self.purpose == Purpose::Verdicts
+            && margin.constant >= 0
+            && self.algebra.range(margin).low < 0
+            && is_sum()
+            && let Some(estimate) = self.estimate(margin, -1, Launches::All).filter(|estimate| estimate.value <= 0)
+        {
+            return Some(estimate.needs);
+        }
         (i128::from(margin.constant) >= ASTRONOMIC && self.algebra.range(margin).low < 0).then_some(())?;
+        if self.purpose == Purpose::Verdicts
+            && let Some(estimate) = self.estimate(margin, -1, Launches::All)
+        {
+            return Some(if estimate.value <= 0 { estimate.needs } else { self.with_some_clause(estimate.needs) });
+        }
         let sum = self.algebra.scale(margin, -1)?;
         let bound = self.rough_bound(sum, guards)?;
         let margin =
@@ -139,8 +160,14 @@ impl Facts<'_> {
         }
         // A margin such as `-n` is met only by a launch that does nothing.
         let gains = self.algebra.all_terms(margin).any(|term| self.algebra.term_range(term).high > 0);
-        self.prove(margin, guards)
-            .or_else(|| gains.then(|| self.ledger.need(Node::Clause(Condition::Nonnegative(margin)))))
+        // A proof would only spare the clause, and the long ones are not worth that to a verdict.
+        let steps = self.query_steps;
+        if gains && self.purpose == Purpose::Verdicts {
+            self.query_steps = Some(steps.map_or(SPARING_STEPS, |steps| steps.min(SPARING_STEPS)));
+        }
+        let proof = self.prove(margin, guards);
+        self.query_steps = steps;
+        proof.or_else(|| gains.then(|| self.ledger.need(Node::Clause(Condition::Nonnegative(margin)))))
     }
 
     /// Whether a formula is not negative in any launch.
@@ -155,7 +182,7 @@ impl Facts<'_> {
         if self.algebra.range(expr).low >= 0 {
             return Some(Need::NOTHING);
         }
-        if self.is_plainly_open(expr, guards) {
+        if self.has_counterexample(expr, guards) || self.is_plainly_open(expr, guards) {
             return None;
         }
         let negated = self.algebra.scale(expr, -1)?;
@@ -208,7 +235,8 @@ impl Facts<'_> {
 
     fn search(&mut self, open: Expr, lead: AtomId, guards: Guards, aim: Aim) -> Option<Bound> {
         let (key, is_outermost) = ((open, guards, aim), self.query_steps.is_none());
-        if self.query_steps == Some(0) || self.steps_left == 0 {
+        if self.query_steps == Some(0) || self.steps_left == 0 || self.too_hard.get(&(open, aim)) >= Some(&MAX_ATTEMPTS)
+        {
             return self.by_range(open, aim);
         }
         if let Some(stride) = self.free_stride(open).filter(|_| !aim.wants_number) {
@@ -216,8 +244,11 @@ impl Facts<'_> {
             self.bounds.extend((self.query_steps != Some(0)).then_some((key, found)));
             return found;
         }
-        if aim.is_rough && self.algebra.terms(open).len() > 1 {
-            return self.by_terms(open, guards, aim);
+        if aim.is_rough
+            && self.algebra.terms(open).len() > 1
+            && let Some(found) = self.by_terms(open, guards, aim)
+        {
+            return Some(found);
         }
         let steps = self.query_steps.unwrap_or(QUERY_STEPS);
         (self.query_steps, self.steps_left) = (Some(steps - 1), self.steps_left - 1);
@@ -229,11 +260,24 @@ impl Facts<'_> {
         self.query_steps = self.query_steps.filter(|_| !is_outermost);
         let found =
             found.or_else(|| may_split.then(|| self.by_terms(open, guards, aim))?).or_else(|| self.by_range(open, aim));
+        if is_outermost && is_cut_short && found.is_none() {
+            *self.too_hard.entry((open, aim)).or_default() += 1;
+        }
         if is_outermost || !is_cut_short {
             self.bounds.insert(key, found);
         } else {
             self.bounds.remove(&key);
         }
+        found
+    }
+
+    /// Runs a search whose answer serves every query, and so must not depend on the steps that this one has left.
+    pub(super) fn in_own_query<T>(&mut self, search: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let steps = self.query_steps.take();
+        self.depth += QUERY_DEPTH;
+        let found = (self.depth < MAX_DEPTH).then(|| search(self)).flatten();
+        self.depth -= QUERY_DEPTH;
+        self.query_steps = steps;
         found
     }
 
@@ -567,7 +611,13 @@ impl Facts<'_> {
             sides[index] = a;
             sides.extend((!sides.contains(&b)).then_some(b));
         }
-        sides.sort_by_key(|&side| (!is_shared(side), algebra.lead(side).map(|lead| algebra.order(lead))));
+        sides.sort_by_key(|&side| {
+            (
+                !is_shared(side),
+                algebra.traits(side).contains(Traits::DATA),
+                algebra.lead(side).map(|lead| algebra.order(lead)),
+            )
+        });
         // A side that grows in a loop or is loaded is what another is there to tame.
         let is_first_choice =
             |side| is_shared(side) || !algebra.traits(side).intersects(Traits::DATA | Traits::COUNTER);

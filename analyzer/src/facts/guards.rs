@@ -107,14 +107,14 @@ impl std::ops::IndexMut<GuardId> for Tree {
 }
 
 impl Tree {
-    pub fn new(blocks: usize) -> Self {
+    pub fn new(blocks: usize, room: usize) -> Self {
         Self {
-            nodes: Vec::new(),
-            guards: Vec::new(),
+            nodes: Vec::with_capacity(2 * room),
+            guards: Vec::with_capacity(room),
             of_block: vec![None; blocks],
             extended: FxHashMap::default(),
-            children: FxHashMap::default(),
-            relevant: FxHashMap::default(),
+            children: FxHashMap::with_capacity_and_hasher(room, Default::default()),
+            relevant: FxHashMap::with_capacity_and_hasher(room, Default::default()),
         }
     }
 
@@ -184,6 +184,17 @@ impl Facts<'_> {
         relevant
     }
 
+    /// `guards` without the nearest ones that can eliminate no atom with these marks.
+    pub(super) fn as_far_as(&self, mut guards: Guards, marks: u64) -> Guards {
+        if marks == 0 {
+            return Guards::NONE;
+        }
+        for node in self.guards.ancestors(guards).take_while(|node| node.limits & marks == 0) {
+            guards = node.parent;
+        }
+        guards
+    }
+
     /// The atoms that a guard can eliminate. A later atom helps only if it stands on the other side, as `s` does in `t < s`.
     fn limited_by(&self, guard: &Guard) -> u64 {
         let (algebra, lead) = (&self.algebra, self.algebra.lead(guard.expr));
@@ -191,10 +202,13 @@ impl Facts<'_> {
             let terms = algebra.terms(guard.expr).iter().filter(|term| term.coefficient.signum() == sign);
             terms.flat_map(|term| term.monomial.atoms()).max_by_key(|&atom| algebra.order(atom))
         };
+        let may_detour =
+            !guard.is_loop_exit && !lead.is_some_and(|lead| algebra[lead].traits.contains(Traits::DATA | Traits::WILD));
+        let is_data = |atom: AtomId| algebra[atom].traits.contains(Traits::DATA);
         [1, -1]
             .into_iter()
             .filter_map(last)
-            .filter(|&atom| !guard.is_loop_exit || Some(atom) == lead)
+            .filter(|&atom| may_detour || Some(atom) == lead || is_data(atom) && !guard.is_loop_exit)
             .fold(0, |marks, atom| marks | algebra.marks(atom).own)
     }
 

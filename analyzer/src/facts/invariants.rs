@@ -8,11 +8,8 @@ use super::bounds::{Bound, Goal};
 use super::guards::{Edge, Guards, Item};
 use super::needs::{Need, Node};
 use super::polynomial::Expr;
-use super::values::{MAX_DEPTH, Symbol};
+use super::values::Symbol;
 use crate::ir::{BlockId, Op, Value};
-
-/// One induction inside another counts as this many calls, which keeps the stack small.
-const INVARIANT_DEPTH: u32 = 32;
 
 impl Facts<'_> {
     /// The guards of the iteration before, with those of `goal` that do not change inside the loop.
@@ -142,12 +139,7 @@ impl Facts<'_> {
             return known;
         }
         self.invariants.insert(margin, None);
-        // The answer serves every query, so it must not depend on the steps that this one has left.
-        let steps = self.query_steps.take();
-        self.depth += INVARIANT_DEPTH;
-        let needs = (self.depth < MAX_DEPTH).then(|| self.induct(margin, atom, phi, is_signed)).flatten();
-        self.depth -= INVARIANT_DEPTH;
-        self.query_steps = steps;
+        let needs = self.in_own_query(|facts| facts.induct(margin, atom, phi, is_signed));
         self.invariants.insert(margin, needs);
         needs
     }

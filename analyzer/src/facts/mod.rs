@@ -13,6 +13,7 @@ mod bounds;
 mod causes;
 mod choices;
 mod division;
+mod estimate;
 mod extremes;
 mod formula;
 mod guards;
@@ -22,6 +23,7 @@ mod loops;
 mod needs;
 mod ordinary;
 mod polynomial;
+mod samples;
 mod searches;
 mod unrolled;
 mod values;
@@ -74,6 +76,9 @@ pub struct Facts<'a> {
     ledger: needs::Ledger,
     guards: guards::Tree,
     bounds: FxHashMap<(Expr, Guards, bounds::Aim), Option<bounds::Bound>>,
+    /// How often the search for a bound has run out of steps.
+    too_hard: FxHashMap<(Expr, bounds::Aim), u8>,
+    limits: estimate::Limits,
     steps_left: usize,
     /// The steps that the bound in progress may still take.
     query_steps: Option<u32>,
@@ -82,10 +87,12 @@ pub struct Facts<'a> {
 impl<'a> Facts<'a> {
     pub fn new(kernel: &'a Kernel, setting: &'a Setting, purpose: Purpose) -> Self {
         let body = &kernel.body;
+        // Growing is a good part of the cost of small tables.
+        let room = (64 + 6 * body.accesses.len()).min(body.insts.len());
         Self {
             kernel,
             setting,
-            algebra: Algebra::new(),
+            algebra: Algebra::new(room),
             body,
             purpose,
             symbols: vec![None; body.insts.len()],
@@ -95,10 +102,12 @@ impl<'a> Facts<'a> {
             invariants: FxHashMap::default(),
             read_sizes: Vec::new(),
             ordinary: Default::default(),
-            ledger: needs::Ledger::default(),
-            guards: guards::Tree::new(body.blocks.len()),
-            bounds: FxHashMap::with_capacity_and_hasher(2 * body.accesses.len(), Default::default()),
+            ledger: needs::Ledger::new(room / 3),
+            guards: guards::Tree::new(body.blocks.len(), room / 4),
+            bounds: FxHashMap::with_capacity_and_hasher(room / 4, Default::default()),
             steps_left: BASE_STEPS + STEPS_PER_INSTRUCTION * body.insts.len(),
+            too_hard: FxHashMap::default(),
+            limits: Default::default(),
             query_steps: None,
         }
     }

@@ -4,11 +4,11 @@
 //! did and notes the debt; a verdict stands once all that it rests on is proved or has become a clause.
 
 use bitflags::bitflags;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::Facts;
 use super::guards::{Edge, GuardId, Guards};
 use super::polynomial::Expr;
+use super::{Facts, Purpose};
 use crate::ir::BlockId;
 
 const MAX_DEPTH: usize = 200;
@@ -37,6 +37,8 @@ pub(super) enum Node {
     AtEnd(Need, BlockId),
     Guard(GuardId),
     Clause(Condition),
+    /// A clause that is known to exist, and that nobody will ask for.
+    SomeClause,
     /// Loaded data was taken to be as large as its type allows.
     DataWidth,
     /// What keeps a value from wrapping, which may well rest on the width of data.
@@ -79,6 +81,20 @@ impl Need {
 }
 
 impl Ledger {
+    pub fn new(room: usize) -> Self {
+        Self {
+            nodes: Vec::with_capacity(2 * room),
+            ids: FxHashMap::with_capacity_and_hasher(room, FxBuildHasher),
+            settled: FxHashMap::with_capacity_and_hasher(room, FxBuildHasher),
+            ..Self::default()
+        }
+    }
+
+    /// Whether a need is being checked, so that what is settled now may rest on it as a hypothesis.
+    pub fn is_busy(&self) -> bool {
+        !self.trail.is_empty()
+    }
+
     pub fn need(&mut self, node: Node) -> Need {
         match node {
             Node::Nothing
@@ -95,8 +111,10 @@ impl Ledger {
     #[inline]
     pub fn both(&mut self, a: Need, b: Need) -> Need {
         let (first, last) = (a.min(b), a.max(b));
+        if first == Need::NOTHING || first == last {
+            return last;
+        }
         match self.node(last) {
-            _ if first == Need::NOTHING || first == last => last,
             Node::Both(x, y) if x == first || y == first => last,
             _ => self.need(Node::Both(first, last)),
         }
@@ -130,11 +148,25 @@ impl Facts<'_> {
             }
             match basis {
                 Some(basis) => return Some((result, need, basis)),
-                None if *refuted_guard => self.bounds.clear(),
+                None if *refuted_guard => {
+                    self.bounds.clear();
+                    self.limits.clear();
+                }
                 None => break,
             }
         }
         None
+    }
+
+    /// A need that is quick to check and that comes to the same, unless the need does not hold. Its clauses are lost.
+    pub(super) fn condensed(&mut self, need: Need, guards: Guards) -> Option<Need> {
+        if need == Need::NOTHING || self.ledger.is_busy() {
+            return Some(need);
+        }
+        let (_, _, basis) = self.established(guards, |_| Some(((), need)))?;
+        let [clause, width] = [(Basis::CLAUSES, Node::SomeClause), (Basis::DATA_WIDTH, Node::DataWidth)]
+            .map(|(part, node)| self.ledger.need(if basis.contains(part) { node } else { Node::Nothing }));
+        Some(self.ledger.both(clause, width))
     }
 
     /// A proof leans only on earlier points of a run, so a need that comes up again is an induction hypothesis.
@@ -142,7 +174,7 @@ impl Facts<'_> {
         let node = self.ledger.node(need);
         let guards = match node {
             Node::Nothing => return Some(Basis::empty()),
-            Node::Clause(_) => return Some(Basis::CLAUSES),
+            Node::Clause(_) | Node::SomeClause => return Some(Basis::CLAUSES),
             Node::DataWidth => return Some(Basis::DATA_WIDTH),
             _ => self.context(node, guards),
         };
@@ -153,16 +185,21 @@ impl Facts<'_> {
         (depth < MAX_DEPTH).then_some(())?;
         self.ledger.settled.insert((need, guards), None);
         self.ledger.trail.push((need, guards));
-        if let Node::Nonnegative(expr) | Node::Provable(expr) = node {
+        let parts = if let Node::Nonnegative(expr) | Node::Provable(expr) = node {
             let proof = if node == Node::Provable(expr) {
                 self.prove_in_full(expr, guards)
             } else {
                 self.require(expr, guards)
             }?;
-            self.ledger.proofs.insert((need, guards), proof);
-        }
+            if self.purpose == Purpose::Contract {
+                self.ledger.proofs.insert((need, guards), proof);
+            }
+            [(proof, guards), (Need::NOTHING, Guards::NONE)]
+        } else {
+            self.parts(need, guards)
+        };
         let mut basis = Basis::empty();
-        for (part, guards) in self.parts(need, guards) {
+        for (part, guards) in parts.into_iter().filter(|part| part.0 != Need::NOTHING) {
             let Some(found) = self.settle(part, guards, depth + 1) else {
                 if let (Node::Guard(guard), false) = (node, self.ledger.refuted_guard) {
                     (self.guards[guard].is_refuted, self.ledger.refuted_guard) = (true, true);
@@ -203,7 +240,7 @@ impl Facts<'_> {
             Node::AtEdge(inner, from, to) => only(inner, self.guards_of_edge(from, to)),
             Node::AtEnd(inner, block) => only(inner, self.guards_of(block)),
             Node::Guard(guard) => only(self.guards[guard].needs, self.guards[guard].before),
-            Node::Nothing | Node::Clause(_) | Node::DataWidth => only(Need::NOTHING, Guards::NONE),
+            Node::Nothing | Node::Clause(_) | Node::SomeClause | Node::DataWidth => only(Need::NOTHING, Guards::NONE),
         }
     }
 

@@ -19,12 +19,15 @@ const ARGUMENTS: [u64; 2] = [256, 1001];
 pub(super) struct Ordinary {
     /// With the default constants alone, and then with each value for the arguments.
     settings: [OnceCell<Setting>; 3],
+    /// The same as the first, but with no workgroup size other than the binary's.
+    defaults: OnceCell<Setting>,
     values: FxHashMap<(Expr, usize), Option<i128>>,
 }
 
 impl Facts<'_> {
     fn ordinary_value(&mut self, formula: Expr, which: usize) -> Option<i128> {
-        let (kernel, terms, Ordinary { settings, values }) = (self.kernel, formula.without_constant(), &self.ordinary);
+        let (kernel, terms, Ordinary { settings, values, .. }) =
+            (self.kernel, formula.without_constant(), &self.ordinary);
         let value = values.get(&(terms, which)).copied().unwrap_or_else(|| {
             let size = [kernel.interface.max_invocations.unwrap_or(WORKGROUP), 1, 1];
             let defaults = settings[0].get_or_init(|| self.setting.with_workgroup(kernel, size));
@@ -32,6 +35,11 @@ impl Facts<'_> {
         });
         self.ordinary.values.insert((terms, which), value);
         Some(value? + i128::from(formula.constant))
+    }
+
+    /// The value of a formula at the default specialization constants.
+    pub(super) fn default_value(&self, formula: Expr) -> Option<i128> {
+        self.evaluate(formula, self.ordinary.defaults.get_or_init(|| self.setting.with_defaults(self.kernel)))
     }
 
     /// Whether a side condition on the arguments rules out ordinary launches, so that it would be no use as a clause.

@@ -121,8 +121,9 @@ fn spread(hash: u32) -> u64 {
 }
 
 impl Algebra {
-    pub(super) fn new() -> Self {
-        let mut sums = Vec::with_capacity(128);
+    /// With room for about so many sums.
+    pub(super) fn new(room: usize) -> Self {
+        let mut sums = Vec::with_capacity(2 * room);
         sums.push(Sum {
             start: 0,
             len: 0,
@@ -135,14 +136,14 @@ impl Algebra {
             negated: 0,
         });
         Self {
-            atoms: Vec::new(),
-            marks: Vec::new(),
+            atoms: Vec::with_capacity(room / 2),
+            marks: Vec::with_capacity(room / 2),
             varying_atoms: 0,
             loop_atoms: 0,
-            atom_ids: FxHashMap::default(),
-            terms: Vec::with_capacity(256),
+            atom_ids: FxHashMap::with_capacity_and_hasher(room / 8, FxBuildHasher),
+            terms: Vec::with_capacity(6 * room),
             sums,
-            table: HashTable::with_capacity(128),
+            table: HashTable::with_capacity(room),
         }
     }
 

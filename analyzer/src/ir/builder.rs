@@ -46,12 +46,18 @@ impl Builder {
     /// A builder with its entry block open, and room for about `capacity` instructions.
     pub fn new(capacity: usize) -> Self {
         let mut builder = Self {
-            body: Body { insts: PrimaryMap::with_capacity(capacity), ..Body::default() },
+            body: Body {
+                insts: PrimaryMap::with_capacity(capacity),
+                accesses: PrimaryMap::with_capacity(capacity / 6),
+                blocks: PrimaryMap::with_capacity(capacity / 6),
+                lists: Vec::with_capacity(capacity / 2),
+                ..Body::default()
+            },
             frames: PrimaryMap::new(),
             site: Site::default(),
             current: None,
             leaves: FxHashMap::with_capacity_and_hasher(50, Default::default()),
-            constants: FxHashMap::with_capacity_and_hasher(100, Default::default()),
+            constants: FxHashMap::with_capacity_and_hasher((capacity / 12).clamp(50, 800), Default::default()),
         };
         let entry = builder.new_block();
         builder.start(entry);

@@ -2,7 +2,6 @@
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use fixedbitset::FixedBitSet;
-use petgraph::algo::dominators::simple_fast;
 use petgraph::visit::{DfsPostOrder, GraphBase, IntoNeighbors, Visitable};
 use smallvec::SmallVec;
 
@@ -63,31 +62,47 @@ impl<'a> IntoNeighbors for &'a Graph {
 }
 
 impl Graph {
-    /// The nodes that node 0 reaches, in reverse postorder.
-    fn reverse_postorder(&self) -> Vec<BlockId> {
-        let mut walk = DfsPostOrder::new(self, 0);
+    /// The nodes that `root` reaches, in reverse postorder.
+    fn reverse_postorder(&self, root: usize) -> Vec<BlockId> {
+        let mut walk = DfsPostOrder::new(self, root);
         let mut order: Vec<_> = std::iter::from_fn(|| walk.next(self)).map(BlockId::new).collect();
         order.reverse();
         order
     }
+}
 
-    /// The immediate dominator of each node that `root` reaches.
-    fn dominators(&self, root: usize) -> Vec<Option<BlockId>> {
-        let dominators = simple_fast(self, root);
-        (0..self.0.len()).map(|node| dominators.immediate_dominator(node).map(BlockId::new)).collect()
+/// The immediate dominator of each node but the first, for nodes that are numbered in reverse postorder. petgraph's own
+/// hashes every node, which costs more than all else that is done with the graph.
+fn dominators<I: Iterator<Item = usize>>(count: usize, predecessors: impl Fn(usize) -> I) -> Vec<usize> {
+    const NOT_YET: usize = usize::MAX;
+    let mut dominators = vec![NOT_YET; count];
+    dominators[0] = 0;
+    let mut has_changed = true;
+    while std::mem::take(&mut has_changed) {
+        for node in 1..count {
+            let common = predecessors(node).filter(|&from| dominators[from] != NOT_YET).reduce(|mut a, mut b| {
+                while a != b {
+                    let later = if a > b { &mut a } else { &mut b };
+                    *later = dominators[*later];
+                }
+                a
+            });
+            has_changed |= std::mem::replace(&mut dominators[node], common.unwrap_or(0)) != dominators[node];
+        }
     }
+    dominators
 }
 
 /// The blocks that block 0 reaches, each after those that dominate it.
 pub(crate) fn reverse_postorder(successors: Vec<Edges>) -> Vec<BlockId> {
-    Graph(successors).reverse_postorder()
+    Graph(successors).reverse_postorder(0)
 }
 
 impl Cfg {
     /// Orders the reachable blocks of `body`. The graph is in terms of the new numbers; the list gives the old ones.
     pub(crate) fn new(body: &Body) -> Result<(Self, Vec<BlockId>), Irreducible> {
         let graph = Graph(body.blocks.values().map(|block| block.exit.successors().collect()).collect());
-        let order = graph.reverse_postorder();
+        let order = graph.reverse_postorder(0);
         let mut cfg = Self::with_order(&graph, &order);
         cfg.find_loops()?;
         let packed = cfg.pack_loops();
@@ -166,12 +181,14 @@ impl Cfg {
         order
     }
 
-    /// Back edges do not change dominance in a reducible graph, so one pass in order finds it.
     fn find_dominators(&mut self) {
-        for index in 1..self.nodes.len() {
-            let forward = self.nodes[index].predecessors.iter().copied().filter(|from| from.index() < index);
-            self.nodes[index].dominator = forward.reduce(|a, b| self.common_dominator(a, b));
-        }
+        let dominators =
+            dominators(self.nodes.len(), |node| self.nodes[node].predecessors.iter().map(|from| from.index()));
+        self.nodes
+            .iter_mut()
+            .zip(dominators)
+            .skip(1)
+            .for_each(|(node, dominator)| node.dominator = Some(BlockId::new(dominator)));
         let mut sizes = vec![1; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().rev() {
             if let Some(dominator) = node.dominator {
@@ -187,14 +204,6 @@ impl Cfg {
             next[index] = first + 1;
             node.subtree = (first, first + sizes[index] - 1);
         }
-    }
-
-    fn common_dominator(&self, mut a: BlockId, mut b: BlockId) -> BlockId {
-        while a != b {
-            let later = if a > b { &mut a } else { &mut b };
-            *later = self.dominator(*later).unwrap_or(BlockId::new(0));
-        }
-        a
     }
 
     pub fn predecessors(&self, block: BlockId) -> &[BlockId] {
@@ -248,8 +257,16 @@ impl Control {
         let mut reversed: Vec<Edges> = cfg.nodes.iter().map(|node| node.predecessors.clone()).collect();
         let last_blocks = body.blocks.iter().filter(|(_, block)| matches!(block.exit, Exit::Return | Exit::Abort));
         reversed.push(last_blocks.map(|(id, _)| id).collect());
-        let mut joins = Graph(reversed).dominators(end);
-        joins.iter_mut().for_each(|join| *join = join.filter(|block| block.index() != end));
+        let order = Graph(reversed).reverse_postorder(end);
+        let mut numbers = vec![None; end];
+        order.iter().enumerate().skip(1).for_each(|(number, block)| numbers[block.index()] = Some(number));
+        let after = dominators(order.len(), |number| {
+            let exit = body.blocks[order[number]].exit;
+            let is_last = matches!(exit, Exit::Return | Exit::Abort);
+            exit.successors().filter_map(|to| numbers[to.index()]).chain(is_last.then_some(0))
+        });
+        let join = |number: &Option<usize>| Some(after[(*number)?]).filter(|&join| join != 0).map(|join| order[join]);
+        let joins: Vec<_> = numbers.iter().map(join).collect();
 
         let mut deciders = vec![Edges::new(); end];
         for (branch, block) in body.blocks.iter().filter(|(_, block)| block.exit.condition().is_some()) {

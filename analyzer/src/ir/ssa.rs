@@ -4,7 +4,7 @@ use cranelift_entity::EntityRef;
 use smallvec::SmallVec;
 
 use super::builder::{Builder, NewAccess};
-use super::cfg::{Cfg, Edges, Irreducible};
+use super::cfg::{Cfg, Irreducible};
 use super::promote::Promotion;
 use super::*;
 
@@ -25,8 +25,6 @@ pub(crate) fn rebuild(
 ) -> Result<Rebuilt, Irreducible> {
     let (cfg, order) = Cfg::new(&old)?;
     let mut builder = Builder::new(old.insts.len());
-    builder.body.blocks.reserve(order.len());
-    builder.body.accesses.reserve(old.accesses.len());
     builder.body.objects = std::mem::take(&mut old.objects);
     for _ in 1..order.len() {
         builder.new_block();
@@ -38,7 +36,7 @@ pub(crate) fn rebuild(
     let undefined = builder.leaf(Op::Undefined, 64);
     let mut rebuilder = Rebuilder {
         values: vec![undefined; old.insts.len()],
-        definitions: Vec::new(),
+        definitions: Vec::with_capacity(2 * old.variables.len()),
         latest: vec![None; old.variables.len()],
         open_phis: Vec::new(),
         old: &old,
@@ -159,7 +157,7 @@ impl Rebuilder<'_> {
     fn copy(&mut self, value: Value, block: BlockId) {
         let Inst { op, width, position, scope } = self.old.insts[value];
         self.builder.site.position = position;
-        if self.copy_promoted(value, block).is_some() {
+        if !self.promotion.is_empty && self.copy_promoted(value, block).is_some() {
             return;
         }
         let (builder, values) = (&mut self.builder, &self.values);
@@ -249,8 +247,7 @@ impl Rebuilder<'_> {
     }
 
     fn phi_operands(&mut self, block: BlockId, merged: Merged) -> SmallVec<[Value; 4]> {
-        let old_predecessors = |cfg: &'_ Cfg| Edges::from_slice(cfg.predecessors(self.order[block.index()]));
-        let old_predecessors = self.old_cfg.map(old_predecessors).unwrap_or_default();
+        let old_predecessors = self.old_cfg.map(|cfg| cfg.predecessors(self.order[block.index()])).unwrap_or_default();
         let predecessors = self.cfg.predecessors(block);
         let operand = |&from: &BlockId| match merged {
             Merged::Variable(variable) => self.value_in(variable, from),

@@ -76,6 +76,10 @@ impl Bytes {
         self.write(offset, bits.to_le_bytes().into_iter().take(width.div_ceil(8).into()).map(Some));
     }
 
+    pub fn is_unknown(&self) -> bool {
+        self.bytes.is_empty() && self.rest.is_none()
+    }
+
     /// How many bytes come before `rest`.
     pub fn stated_length(&self) -> usize {
         self.bytes.len()

@@ -24,6 +24,19 @@ static IS_WORD: [bool; 256] = {
     table
 };
 
+/// The number of one to seven digits that `bytes` start with, and how many it has. All digits are read at once.
+#[inline(always)]
+fn leading_number(bytes: [u8; 8]) -> Option<(u32, usize)> {
+    const EACH: u64 = u64::from_le_bytes([1; 8]);
+    let values = u64::from_le_bytes(bytes) ^ (EACH * u64::from(b'0'));
+    let others = (values.wrapping_add(EACH * (0x80 - 10)) | values) & (EACH * 0x80);
+    let digits = Some(others.trailing_zeros() as usize / 8).filter(|digits| (1..8).contains(digits))?;
+    let values = values << (64 - 8 * digits);
+    let pairs = (values * 10 + (values >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours as u32 * 10_000 + (fours >> 32) as u32, digits))
+}
+
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a [u8], at: usize) -> Self {
         Self { text, at }
@@ -126,18 +139,19 @@ impl<'a> Cursor<'a> {
     }
 
     /// If a name such as `%rd12` comes next: its stem packed into a word, its number and its length.
-    #[inline]
+    #[inline(always)]
     pub fn numbered_register(&self) -> Option<(u32, u32, usize)> {
         let bytes: &[u8; 12] = self.rest().first_chunk().filter(|bytes| bytes[0] == b'%')?;
-        let (mut stem, mut number, mut length) = (u32::from(b'%'), 0, 1);
-        while length < 4 && bytes[length].is_ascii_lowercase() {
-            (stem, length) = (stem << 8 | u32::from(bytes[length]), length + 1);
-        }
-        let stem_length = length;
-        while length < 11 && bytes[length].is_ascii_digit() {
-            (number, length) = (u32::wrapping_mul(number, 10).wrapping_add((bytes[length] - b'0').into()), length + 1);
-        }
-        (length > stem_length && length < 11 && !IS_WORD[usize::from(bytes[length])]).then_some((stem, number, length))
+        let stem_length = 1 + bytes[1..4].iter().take_while(|byte| byte.is_ascii_lowercase()).count();
+        let stem = u32::from_be_bytes(*bytes.first_chunk()?) >> (32 - 8 * stem_length);
+        let (number, digits) = leading_number(*bytes[stem_length..].first_chunk()?)?;
+        (!IS_WORD[usize::from(bytes[stem_length + digits])]).then_some((stem, number, stem_length + digits))
+    }
+
+    /// Moves past the `, ` that compilers put between operands, if that comes next.
+    #[inline(always)]
+    pub fn skip_comma(&mut self) {
+        self.at += if self.text.get(self.at..self.at + 2) == Some(b", ") { 2 } else { 0 };
     }
 
     pub fn string(&mut self) -> Option<&'a [u8]> {
@@ -149,7 +163,15 @@ impl<'a> Cursor<'a> {
 
     pub fn number(&mut self) -> Option<Number> {
         let is_negative = self.eat(b'-');
-        self.peek().filter(u8::is_ascii_digit)?;
+        let first = self.peek().filter(u8::is_ascii_digit)?;
+        if let Some(bytes) = self.rest().first_chunk()
+            && let Some((number, digits)) = leading_number(*bytes)
+            && (first != b'0' || digits == 1)
+            && !IS_WORD[usize::from(bytes[digits])]
+        {
+            self.at += digits;
+            return Some(Number::Bits(if is_negative { u64::from(number).wrapping_neg() } else { number.into() }));
+        }
         let word = self.word();
         let digits = |digits: &[u8], radix: u32| {
             let digits = digits.strip_suffix(b"U").unwrap_or(digits);
@@ -179,5 +201,20 @@ impl<'a> Cursor<'a> {
             Number::Bits(bits) => Some(bits),
             Number::Decimal(_) => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn reads_leading_numbers_of_up_to_seven_digits() {
+        for number in (0..9_999_999).step_by(7919).chain([1, 9, 10, 9_999_999]) {
+            for after in ["/", ":", ",", "\u{e9}"] {
+                let text = format!("{number}{after}        ");
+                let expected = Some((number, number.to_string().len()));
+                assert_eq!(super::leading_number(*text.as_bytes().first_chunk().unwrap()), expected);
+            }
+        }
+        assert_eq!([*b"12345678", *b"x1234567"].map(super::leading_number), [None; 2]);
     }
 }

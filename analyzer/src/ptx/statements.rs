@@ -11,7 +11,7 @@ use crate::kernel::Incomplete;
 
 const MAX_REGISTERS: usize = 4 * MAX_INSTRUCTIONS;
 /// Operands nest as deep as `[texture, {x, y}]`.
-const MAX_OPERAND_DEPTH: u32 = 3;
+const MAX_OPERAND_DEPTH: u8 = 3;
 
 pub struct Code<'a> {
     pub statements: Vec<Statement<'a>>,
@@ -26,7 +26,8 @@ pub struct Code<'a> {
     pub signature: Vec<Operand<'a>>,
     /// The labels that each `.branchtargets` list names, by the list's own label.
     pub jump_tables: Vec<(u32, Run)>,
-    operands: Vec<Operand<'a>>,
+    /// By how deep they lie in lists. The parts of `a + 4` lie one deeper.
+    operands: [Vec<Operand<'a>>; MAX_OPERAND_DEPTH as usize + 2],
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +37,7 @@ pub struct Statement<'a> {
     pub guard: Option<(u32, bool)>,
     pub opcode: Opcode<'a>,
     pub operands: Run,
+    has_destination: bool,
 }
 
 /// A run of operands; [`Code::operands`] gives them.
@@ -43,6 +45,7 @@ pub struct Statement<'a> {
 pub struct Run {
     start: u32,
     end: u32,
+    depth: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,13 +98,11 @@ struct Parser<'a, 'm> {
     labels: FxHashMap<(u32, &'a [u8]), u32>,
     /// The families with short stems among `names`: each stem packed into a word, its first register and its count.
     short_families: Vec<(u32, u32, u32)>,
-    /// Operands whose list is not complete yet.
-    pending: Vec<Operand<'a>>,
 }
 
 impl<'a> Code<'a> {
     pub fn operands(&self, run: Run) -> &[Operand<'a>] {
-        &self.operands[run.start as usize..run.end as usize]
+        &self.operands[usize::from(run.depth)][run.start as usize..run.end as usize]
     }
 
     /// The operands inside a list, or the operand itself.
@@ -110,19 +111,41 @@ impl<'a> Code<'a> {
     }
 
     /// The operands that `statement` writes, if any, and those that it reads.
+    #[inline]
     pub fn split(&self, statement: &Statement) -> (Option<Operand<'a>>, &[Operand<'a>]) {
-        let all = self.operands(statement.operands);
-        let only_reads = match statement.opcode.name() {
-            b"bar" | b"barrier" => !statement.opcode.has("red"),
-            b"brx" | b"nanosleep" | b"stackrestore" => true,
-            b"call" => !matches!(all.first(), Some(Operand::List(_))),
-            _ => false,
-        };
-        match all {
-            [first @ (Operand::Register(_) | Operand::List(_) | Operand::Other(_)), rest @ ..] if !only_reads => {
-                (Some(*first), rest)
-            }
-            _ => (None, all),
+        match self.operands(statement.operands) {
+            [first, rest @ ..] if statement.has_destination => (Some(*first), rest),
+            all => (None, all),
+        }
+    }
+}
+
+fn has_destination(opcode: &Opcode, operands: &[Operand]) -> bool {
+    match (opcode.name(), operands.first()) {
+        (b"bar" | b"barrier", _) if !opcode.has("red") => false,
+        (b"brx" | b"nanosleep" | b"stackrestore", _) => false,
+        (name, Some(Operand::Register(_) | Operand::Other(_))) => name != b"call",
+        (_, first) => matches!(first, Some(Operand::List(_))),
+    }
+}
+
+/// Visits the registers of `operands`, those inside lists too.
+#[inline(always)]
+fn for_each_register(
+    all: &[Vec<Operand>],
+    operands: &[Operand],
+    registers: &mut [Register],
+    visit: &impl Fn(&mut Register),
+) {
+    #[inline(never)]
+    fn inside(all: &[Vec<Operand>], run: Run, registers: &mut [Register], visit: &impl Fn(&mut Register)) {
+        for_each_register(all, &all[usize::from(run.depth)][run.start as usize..run.end as usize], registers, visit)
+    }
+    for operand in operands {
+        match *operand {
+            Operand::Register(register) | Operand::Not(register) => visit(&mut registers[register as usize]),
+            Operand::List(run) | Operand::Address(run) | Operand::Sum(run) => inside(all, run, registers, visit),
+            _ => {}
         }
     }
 }
@@ -142,7 +165,7 @@ impl<'a> PtxModule<'a> {
                 branch_targets: Vec::new(),
                 signature: Vec::new(),
                 jump_tables: Vec::new(),
-                operands: Vec::with_capacity(4 * expected),
+                operands: [3 * expected, expected, 0, 0, 0].map(Vec::with_capacity),
             },
             names: FxHashMap::default(),
             hidden: Vec::new(),
@@ -150,7 +173,6 @@ impl<'a> PtxModule<'a> {
             parent_scopes: vec![0],
             labels: FxHashMap::default(),
             short_families: Vec::new(),
-            pending: Vec::new(),
         };
         for declaration in function.results.iter().chain(&function.parameters) {
             parser.declare(declaration.clone())?;
@@ -271,7 +293,9 @@ impl<'a> Parser<'a, '_> {
         }
         let opcode = Opcode::new(word);
         let names = if matches!(opcode.name(), b"bra" | b"brx") { Names::Labels } else { Names::Values };
-        let statement = Statement { position, guard, opcode, operands: self.list(b';', 0, names) };
+        let operands = self.list(b';', 0, names);
+        let has_destination = has_destination(&opcode, self.code.operands(operands));
+        let statement = Statement { position, guard, opcode, operands, has_destination };
         self.note_writes(&statement);
         self.code.statements.push(statement);
         if self.code.statements.len() > MAX_INSTRUCTIONS { Err(Incomplete::TooLarge) } else { Ok(()) }
@@ -279,47 +303,33 @@ impl<'a> Parser<'a, '_> {
 
     /// Decides which registers need a variable. Reads are noted after the fact, so that a destination is not one.
     fn note_writes(&mut self, statement: &Statement) {
-        let (written, read) = self.code.split(statement);
+        let Code { operands: all, registers, .. } = &mut self.code;
+        let (written, read) = all[0][statement.operands.start as usize..].split_at(statement.has_destination.into());
         // A copy is how a phi reaches PTX, and its one definition need not dominate its uses.
         let is_conditional =
-            statement.guard.is_some() || statement.opcode.name() == b"mov" && matches!(read, [Operand::Register(_)]);
-        let first_read = statement.operands.start + u32::from(written.is_some());
-        self.for_each_register(Run { start: first_read, ..statement.operands }, &|register| {
-            register.is_mutable |= !register.is_written
-        });
-        self.for_each_register(Run { end: first_read, ..statement.operands }, &|register| {
+            statement.guard.is_some() || matches!(read, [Operand::Register(_)]) && statement.opcode.name() == b"mov";
+        for_each_register(all, read, registers, &|register| register.is_mutable |= !register.is_written);
+        for_each_register(all, written, registers, &|register| {
             register.is_mutable |= register.is_written || is_conditional;
             register.is_written = true;
         });
         if let Some((predicate, _)) = statement.guard {
-            let register = &mut self.code.registers[predicate as usize];
+            let register = &mut registers[predicate as usize];
             register.is_mutable |= !register.is_written;
         }
     }
 
-    fn for_each_register(&mut self, run: Run, visit: &impl Fn(&mut Register)) {
-        for index in run.start..run.end {
-            match self.code.operands[index as usize] {
-                Operand::Register(register) | Operand::Not(register) => {
-                    visit(&mut self.code.registers[register as usize])
-                }
-                Operand::List(inner) | Operand::Address(inner) | Operand::Sum(inner) => {
-                    self.for_each_register(inner, visit)
-                }
-                _ => {}
-            }
-        }
-    }
-
     /// Reads operands up to `close`, whatever separates them.
-    fn list(&mut self, close: u8, depth: u32, names: Names) -> Run {
-        let first = self.pending.len();
+    fn list(&mut self, close: u8, depth: u8, names: Names) -> Run {
+        let level = usize::from(depth);
+        let start = self.code.operands[level].len();
         while let Some(byte) = self.cursor.peek() {
             let nested = |parser: &mut Self, close| {
                 parser.cursor.at += 1;
                 parser.list(close, depth + 1, names)
             };
             let operand = match byte {
+                b'%' if let Some(register) = self.common_register() => Operand::Register(register),
                 _ if byte == close => {
                     self.cursor.at += 1;
                     break;
@@ -336,40 +346,42 @@ impl<'a> Parser<'a, '_> {
                     self.cursor.at += 1;
                     continue;
                 }
-                b'|' | b'+'
-                    if self.pending.len() > first
-                        && !matches!(self.pending.last(), Some(Operand::List(_) | Operand::Sum(_))) =>
-                {
-                    self.cursor.at += 1;
-                    let second = self.simple_operand(names);
-                    self.pending.push(second);
-                    let pair = self.close_run(self.pending.len() - 2);
-                    if byte == b'|' { Operand::List(pair) } else { Operand::Sum(pair) }
+                b'|' | b'+' if let Some(pair) = self.pair(depth, start, names) => {
+                    if byte == b'|' {
+                        Operand::List(pair)
+                    } else {
+                        Operand::Sum(pair)
+                    }
                 }
                 _ => self.simple_operand(names),
             };
-            self.pending.push(operand);
+            self.code.operands[level].push(operand);
+            self.cursor.skip_comma();
         }
-        self.close_run(first)
+        Run { start: start as u32, end: self.code.operands[level].len() as u32, depth }
     }
 
-    fn close_run(&mut self, first: usize) -> Run {
-        let start = self.code.operands.len() as u32;
-        self.code.operands.extend_from_slice(&self.pending[first..]);
-        self.pending.truncate(first);
-        Run { start, end: self.code.operands.len() as u32 }
+    /// Takes the last operand of the list that began at `start`, and joins it with the one after the next sign.
+    fn pair(&mut self, depth: u8, start: usize, names: Names) -> Option<Run> {
+        let list = Some(&mut self.code.operands[usize::from(depth)]).filter(|list| list.len() > start)?;
+        let first = list.pop_if(|last| !matches!(last, Operand::List(_) | Operand::Sum(_)))?;
+        self.cursor.at += 1;
+        let second = self.simple_operand(names);
+        let deeper = &mut self.code.operands[usize::from(depth) + 1];
+        deeper.extend([first, second]);
+        Some(Run { start: deeper.len() as u32 - 2, end: deeper.len() as u32, depth: depth + 1 })
     }
 
-    #[inline]
+    /// Most operands are like `%rd12`, and are found without hashing.
+    #[inline(always)]
+    fn common_register(&mut self) -> Option<u32> {
+        let (stem, number, length) = self.cursor.numbered_register()?;
+        let &(_, first, _) = self.short_families.iter().find(|family| family.0 == stem && number < family.2)?;
+        self.cursor.at += length;
+        Some(first + number)
+    }
+
     fn simple_operand(&mut self, names: Names) -> Operand<'a> {
-        // Most operands are like `%rd12`, and are found without hashing.
-        if let Some((stem, number, length)) = self.cursor.numbered_register()
-            && let Some(&(_, first, _)) =
-                self.short_families.iter().find(|family| family.0 == stem && number < family.2)
-        {
-            self.cursor.at += length;
-            return Operand::Register(first + number);
-        }
         if matches!(self.cursor.peek(), Some(b'-' | b'0'..=b'9')) {
             return self.cursor.number().map_or(Operand::Other(&[]), Operand::Number);
         }

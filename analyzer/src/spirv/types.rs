@@ -67,6 +67,8 @@ pub(super) struct TypeInfo {
     largest_scalar: u32,
     stride: Option<u32>,
     members: Vec<MemberInfo>,
+    /// For a pointer, which is asked for at every access: its class and its pointee.
+    pointer: Option<(Option<StorageClass>, u32)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -89,12 +91,17 @@ static UNKNOWN_TYPE: TypeInfo = TypeInfo {
     largest_scalar: 1,
     stride: None,
     members: Vec::new(),
+    pointer: None,
 };
 
 impl SpirvModule<'_> {
     pub fn type_(&self, id: u32) -> Type<'_> {
         // A type is measured only if it is sound: made of earlier types, and not too deep.
-        if self.measured(id).is_some() { self.declared_type(id) } else { Type::Opaque }
+        match self.measured(id) {
+            Some(&TypeInfo { pointer: Some((class, pointee)), .. }) => Type::Pointer { class, pointee },
+            Some(_) => self.declared_type(id),
+            None => Type::Opaque,
+        }
     }
 
     #[inline]
@@ -144,7 +151,9 @@ impl SpirvModule<'_> {
             Type::Void => Some(TypeInfo { leaves: 0, ..scalar(1) }),
             Type::Bool => Some(scalar(if self.is_kernel { 1 } else { 4 })),
             Type::Integer(width) | Type::Float(width) => Some(scalar(u32::from(width.div_ceil(8)).next_power_of_two())),
-            Type::Pointer { .. } => Some(scalar(u32::from(self.pointer_width / 8))),
+            Type::Pointer { class, pointee } => {
+                Some(TypeInfo { pointer: Some((class, pointee)), ..scalar(u32::from(self.pointer_width / 8)) })
+            }
             Type::Opaque if self.is_kernel => Some(scalar(u32::from(self.pointer_width / 8))),
             Type::Opaque => Some(UNKNOWN_TYPE.clone()),
             // OpenCL aligns a vector to its size, and counts three components as four.

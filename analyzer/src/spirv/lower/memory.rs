@@ -143,7 +143,7 @@ impl Lowerer<'_> {
                     self.builder.read(access, offset, width)
                 }
             });
-            let is_pointer = matches!(module.type_(leaf), Type::Pointer { .. });
+            let is_pointer = width == module.pointer_width && matches!(module.type_(leaf), Type::Pointer { .. });
             values.push(if is_pointer { self.builder.unary(UnaryOp::AsPointer, value, width) } else { value });
         }
         values

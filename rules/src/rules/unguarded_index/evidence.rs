@@ -174,7 +174,7 @@ fn admits_length(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> O
         return None;
     }
     let (actual, strict) =
-        (scan.assessment(candidate.access).end?, size_if(scan, candidate, &[(limit.index, limit.length)])?);
+        (scan.facts.end_of(candidate.access)?, size_if(scan, candidate, &[(limit.index, limit.length)])?);
     // A loop that tests at its end has only its first index guarded at the access.
     let element =
         scan.facts.algebra.divide_exactly(actual.without_constant(), limit.length).and_then(Expr::as_constant);
