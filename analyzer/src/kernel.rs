@@ -6,7 +6,8 @@ use std::ops::Range;
 use cranelift_entity::{EntityRef, PrimaryMap};
 
 use crate::ir::builder::Builder;
-use crate::ir::cfg::{Cfg, Control};
+use crate::ir::cfg::Cfg;
+use crate::ir::control::Control;
 use crate::ir::origin::Origins;
 use crate::ir::{
     AccessId, BinaryOp, BlockId, Body, Builtin, FrameId, ObjectId, Op, Scope, Site, Space, SpecId, Value, promote, ssa,

@@ -139,15 +139,18 @@ fn check_code(scan: &mut Scan) {
         let is_one_enough = accesses.is_empty();
         let slice = Slice::new(scan.kernel, Watch { accesses, sharing, ..Watch::default() });
         let mut runs = 0;
-        let seen = scan.survey(&slice, &scan.plan(AMPLE, Effort::GLANCE), |_| {
+        let mut seen = scan.survey(&slice, &scan.plan(AMPLE, Effort::GLANCE), |_| {
             runs += 1;
             is_one_enough && runs >= 8
         });
+        let surveyed = seen.len();
+        seen.extend(scan.second_look(&slice, &seen[0], Effort::GLANCE));
         out_of_bounds::check(scan, maybe_outside, &seen);
         misaligned::check(scan, &seen);
         host_pointer::check(scan, maybe_host, &seen);
         data_race::check(scan, &slice, &seen);
-        uninitialized_read::check(scan, &slice, &seen);
+        // Made-up counts may well ask for more than was written.
+        uninitialized_read::check(scan, &slice, &seen[..surveyed]);
     }
     divergent_barrier::check(scan);
 }

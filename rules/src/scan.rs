@@ -4,7 +4,7 @@ use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::Sample;
 use kscan_analyzer::facts::{Assessment, Causes, Check, Dependence, Facts, Purpose};
 use kscan_analyzer::ir::arithmetic::signed;
-use kscan_analyzer::ir::{Access, AccessId, ObjectId, Op, Space, Value};
+use kscan_analyzer::ir::{Access, AccessId, ObjectId, Op, Space, SpecId, Value};
 use kscan_analyzer::kernel::Scalar;
 use kscan_analyzer::launch::{Setting, Target};
 use kscan_analyzer::{Kernel, Module};
@@ -106,6 +106,15 @@ impl<'a> Scan<'a> {
         let size = self.object(access).and_then(|object| self.kernel.body.objects[object].size);
         Dependence::of_access(self.kernel, self.stated, access, iterations).causes
             | Dependence::of(self.kernel, self.stated, size).causes
+    }
+
+    /// The specialization constants that values depend on, and that nobody has stated.
+    pub fn open_specs(&self, values: &[Value]) -> Vec<SpecId> {
+        let inputs = Dependence::of(self.kernel, self.stated, values.iter().copied()).inputs.into_iter();
+        inputs
+            .filter_map(|input| if let Op::Spec(spec) = self.kernel.body.op(input) { Some(spec) } else { None })
+            .filter(|&spec| self.stated.specs[spec].is_none())
+            .collect()
     }
 
     /// The level of a fault with these causes; `None` where it only shows that some launch is wrong.

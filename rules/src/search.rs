@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use kscan_analyzer::eval::{Fill, Run, Slice, Trial};
-use kscan_analyzer::facts::Dependence;
-use kscan_analyzer::ir::{AccessId, Builtin, Op, Value};
+use kscan_analyzer::facts::{Causes, Dependence};
+use kscan_analyzer::ir::{AccessId, BlockId, Builtin, Op, Value};
 use kscan_analyzer::kernel::Platform;
 use kscan_analyzer::launch::Setting;
 
@@ -118,6 +118,25 @@ impl Scan<'_> {
             }
         }
         seen
+    }
+
+    /// Empty buffers send many kernels straight to their end. If they kept `seen` from a barrier: a run on other data.
+    pub fn second_look(&self, slice: &Slice, seen: &Observation, effort: Effort) -> Option<Observation> {
+        let (kernel, body) = (self.kernel, &self.kernel.body);
+        let barriers: Vec<_> = kernel.barriers().map(|(_, block)| block).collect();
+        let hides_barrier = |&&(branch, never): &&(BlockId, BlockId)| {
+            kernel.cfg.predecessors(never).iter().all(|&from| from == branch || from >= never)
+                && barriers.iter().any(|&block| kernel.cfg.dominates(never, block))
+        };
+        let tests = seen
+            .run
+            .one_sided
+            .iter()
+            .filter(hides_barrier)
+            .filter_map(|&(branch, _)| body.blocks[branch].exit.condition());
+        let is_for_data =
+            seen.fill != Fill::Rising && Dependence::of_data(kernel, self.stated, tests).causes.contains(Causes::DATA);
+        is_for_data.then(|| self.observe(slice, &Plan { fill: Fill::Rising, ..seen.plan(effort) }))
     }
 
     /// Whether a fault that `seen` has is also there in every other shape that the kernel may be launched in.

@@ -61,15 +61,7 @@ pub(crate) struct Buffer {
     pub start: u64,
     pub size: u64,
     pub content: Data,
-    pub filler: Filler,
-}
-
-/// What a buffer holds where nothing says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Filler {
-    Word(u32),
-    /// Floats between 1 and 2, different from word to word.
-    Varied,
+    pub fill: Fill,
 }
 
 /// Bytes, some of which are pointers whose values only the worker learns.
@@ -182,11 +174,6 @@ impl Plan {
             local_bytes: 0,
             static_local_bytes: statics.fold(0, |sum, (_, size)| sum.saturating_add(size as u64)),
         };
-        let filler = match fill {
-            Fill::Word(word) => Filler::Word(word),
-            Fill::Varied => Filler::Varied,
-            Fill::Unknown => Filler::Word(0),
-        };
         let loads_pointers = kernel
             .body
             .accesses
@@ -197,8 +184,8 @@ impl Plan {
             let length = allocation.content.stated_length();
             plan.add_buffer(
                 allocation,
-                Data::new(setting, &allocation.content, length, filler, |_| may_hold_pointers),
-                filler,
+                Data::new(setting, &allocation.content, length, fill, |_| may_hold_pointers),
+                fill,
             );
         }
         for (id, object) in kernel.body.objects.iter() {
@@ -211,7 +198,7 @@ impl Plan {
         plan
     }
 
-    fn add_buffer(&mut self, allocation: &Allocation, content: Data, filler: Filler) {
+    fn add_buffer(&mut self, allocation: &Allocation, content: Data, fill: Fill) {
         let size = allocation.size.unwrap_or(SPACING);
         let (memory, start) = if let Some(start) = allocation.local_start {
             self.local_bytes = self.local_bytes.max(start.saturating_add(size));
@@ -227,8 +214,8 @@ impl Plan {
             *end = (start + room).min(1 << 60);
             (memory, start)
         };
-        let filler = if allocation.content.rest.is_some() { Filler::Word(0) } else { filler };
-        self.buffers.push(Buffer { memory, start, size, content, filler });
+        let fill = if allocation.content.rest.is_some() { Fill::Word(0) } else { fill };
+        self.buffers.push(Buffer { memory, start, size, content, fill });
     }
 
     pub(crate) fn groups(&self) -> [u64; 3] {
@@ -279,7 +266,7 @@ fn argument(setting: &Setting, parameter: &Parameter) -> Argument {
     let length = parameter.size.min(1 << 20) as usize;
     Argument {
         kind,
-        data: Data::new(setting, &setting.arguments[parameter.object], length, Filler::Word(0), may_be_pointer),
+        data: Data::new(setting, &setting.arguments[parameter.object], length, Fill::Word(0), may_be_pointer),
     }
 }
 
@@ -288,11 +275,11 @@ impl Data {
         setting: &Setting,
         stated: &Bytes,
         length: usize,
-        filler: Filler,
+        fill: Fill,
         may_be_pointer: impl Fn(usize) -> bool,
     ) -> Self {
         let bytes = (0..length)
-            .map(|at| stated.byte(at as u64).unwrap_or(filler.word(at as u64 / 4).to_le_bytes()[at % 4]))
+            .map(|at| stated.byte(at as u64).unwrap_or(fill.word(at as u64 / 4, 0).unwrap_or(0).to_le_bytes()[at % 4]))
             .collect();
         let pointers = (0..length.saturating_sub(7)).step_by(8).filter(|&at| may_be_pointer(at)).filter_map(|at| {
             let (buffer, offset) = setting.allocation_at(stated.read(at as u64, 64)?)?;
@@ -315,15 +302,6 @@ impl Data {
             bytes[pointer.at..][..8].copy_from_slice(&address.to_le_bytes());
         }
         bytes
-    }
-}
-
-impl Filler {
-    pub fn word(self, index: u64) -> u32 {
-        match self {
-            Self::Word(word) => word,
-            Self::Varied => 1_f32.to_bits() | (index as u32).wrapping_mul(0x9e37_79b1) >> 9,
-        }
     }
 }
 

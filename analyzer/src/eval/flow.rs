@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Machine;
 use super::lanes::{Cell, Mask};
-use crate::ir::{BlockId, Exit, Op, Value};
+use crate::ir::{BarrierKind, BlockId, Exit, Op, Value};
 use crate::kernel::Kernel;
 
 /// Invocations on their way to a block.
@@ -207,8 +207,8 @@ impl Machine<'_> {
                     });
                 }
                 let Some(taken) = self.cell(condition).true_in(&active) else {
-                    // An assertion that cannot be computed is taken to hold. Its two ways never join.
-                    let aborts = |to: BlockId| matches!(self.body.blocks[to].exit, Exit::Abort);
+                    // An assertion that cannot be computed is taken to hold.
+                    let aborts = |to| self.kernel.control().is_doomed(to);
                     return match (aborts(first), aborts(second)) {
                         (true, false) => self.flow.arrivals.push(Arrival { to: second, from, lanes: active }),
                         (false, true) => self.flow.arrivals.push(Arrival { to: first, from, lanes: active }),
@@ -250,7 +250,10 @@ impl Machine<'_> {
         let mut seen = FixedBitSet::with_capacity(self.body.blocks.len());
         let mut pending: Vec<BlockId> = self.body.blocks[block].exit.successors().collect();
         while let Some(skipped) = pending.pop() {
-            if Some(skipped) == join || seen.put(skipped.index()) {
+            if Some(skipped) == join
+                || join.is_some() && self.kernel.control().is_doomed(skipped)
+                || seen.put(skipped.index())
+            {
                 continue;
             }
             pending.extend(self.body.blocks[skipped].exit.successors());
@@ -264,6 +267,7 @@ impl Machine<'_> {
                 match self.body.op(value) {
                     Op::Access(access) => self.skip_access(access),
                     Op::Effect(list) => self.body.list(list).iter().for_each(|&operand| self.let_escape(operand)),
+                    Op::Barrier(BarrierKind::Subgroup, _) => self.barrier(value, BarrierKind::Subgroup, &lanes),
                     Op::Barrier(..) => self.skip_barrier(lanes == self.everyone && join.is_some()),
                     _ => {}
                 }

@@ -7,14 +7,33 @@ use crate::ir::{ObjectId, ObjectKind, Space};
 use crate::kernel::Kernel;
 use crate::launch::{Bytes, Setting};
 
+/// More than a tile of most kernels.
+const RISE: u32 = 512;
+
 /// What buffers hold where nobody has said.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Fill {
     Unknown,
     /// The same four bytes over and over.
     Word(u32),
     /// Floats between 1 and 2, different from word to word.
     Varied,
+    /// Integers that rise from word to word, as the counts and the offsets of some rows that are not empty.
+    Rising,
+}
+
+impl Fill {
+    /// The word at an index of a buffer. `salt` makes varied buffers differ.
+    pub fn word(self, index: u64, salt: u32) -> Option<u32> {
+        match self {
+            Self::Unknown => None,
+            Self::Word(word) => Some(word),
+            Self::Varied => {
+                Some(1_f32.to_bits() | (index as u32).wrapping_add(salt << 20).wrapping_mul(0x9e37_79b1) >> 9)
+            }
+            Self::Rising => Some(RISE * (1 + index as u32 % (1 << 16))),
+        }
+    }
 }
 
 /// An object, or after the last of those an allocation that no object stands for.
@@ -143,13 +162,7 @@ impl<'a> Memory<'a> {
     fn initial(&self, id: RegionId, offset: i64) -> Option<u8> {
         let region = Some(self.region(id)).filter(|region| region.generation == 0)?;
         let stated = region.content.and_then(|(content, start)| content.byte(start.checked_add_signed(offset)?));
-        let word = match self.fill {
-            Fill::Word(word) => Some(word),
-            Fill::Varied => {
-                Some(0x3f80_0000 | ((offset >> 2) as u32).wrapping_add(id.0 << 20).wrapping_mul(0x9e37_79b1) >> 9)
-            }
-            Fill::Unknown => None,
-        };
+        let word = self.fill.word((offset >> 2) as u64, id.0);
         stated.or(word.filter(|_| region.takes_fill).map(|word| word.to_le_bytes()[offset as usize % 4]))
     }
 

@@ -557,6 +557,7 @@ impl Facts<'_> {
             AtomKind::Truncated { of, by, is_remainder } => self.by_truncated(goal, of, by, is_remainder),
             AtomKind::Min(a, b) | AtomKind::AtMost(a, b, _) if is_upward => self.by_either(goal, a, b),
             AtomKind::Max(a, b) if !is_upward => self.by_either(goal, a, b),
+            AtomKind::Min(a, b) if a == b => self.replaced(goal, a),
             AtomKind::Min(a, b) | AtomKind::Max(a, b) => self.replaced(goal, a).and_then(|first| {
                 let second = self.replaced(goal, b)?;
                 self.greater(first, second)

@@ -93,10 +93,14 @@ impl Dependence {
 
     /// The conditions that decide whether a block runs, taken apart at `and` and `or`.
     pub fn tests_before(kernel: &Kernel, block: BlockId) -> Vec<Value> {
+        Self::tests_before_any(kernel, [block])
+    }
+
+    pub fn tests_before_any(kernel: &Kernel, blocks: impl IntoIterator<Item = BlockId>) -> Vec<Value> {
         let body = &kernel.body;
         let mut pending: Vec<Value> = kernel
             .control()
-            .all_deciders([block])
+            .all_deciders(blocks)
             .into_iter()
             .filter_map(|decider| body.blocks[decider].exit.condition())
             .collect();

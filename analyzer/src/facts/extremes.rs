@@ -25,6 +25,14 @@ impl Algebra {
         self.derived(kind, range, trailing_zeros, [a, b])
     }
 
+    /// The same value in one term, for where a sum or a product would grow too long. A formula stays as it is.
+    pub(super) fn as_one_atom(&mut self, expr: Expr) -> Option<Expr> {
+        if self.is_formula(expr) || self.as_atom(expr).is_some() {
+            return Some(expr);
+        }
+        self.derived(AtomKind::Min(expr, expr), self.range(expr), self.trailing_zeros(expr), [expr; 2])
+    }
+
     /// Whether ranges show that `a <= b`, with `depth` minima and maxima taken apart.
     pub fn is_at_most(&mut self, a: Expr, b: Expr, depth: u32) -> bool {
         self.sub(b, a).is_some_and(|margin| self.is_nonnegative(margin, depth))

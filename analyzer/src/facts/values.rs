@@ -6,7 +6,7 @@ use super::Facts;
 use super::atom::{Atom, AtomKind, SMALL, Traits};
 use super::interval::Interval;
 use super::needs::{Need, Node};
-use super::polynomial::{Expr, Monomial, Term};
+use super::polynomial::{Algebra, Expr, Monomial, Term};
 use crate::ir::arithmetic::signed;
 use crate::ir::{BinaryOp, Builtin, ObjectId, ObjectKind, Op, Scope, Space, UnaryOp, Value};
 use crate::kernel::Platform;
@@ -286,7 +286,7 @@ impl Facts<'_> {
         &mut self,
         a: Symbol,
         b: Symbol,
-        combine: impl FnOnce(&mut super::Algebra, Expr, Expr) -> Option<Expr>,
+        combine: impl FnOnce(&mut Algebra, Expr, Expr) -> Option<Expr>,
     ) -> Option<Symbol> {
         Some(Symbol { expr: combine(&mut self.algebra, a.expr, b.expr)?, needs: self.ledger.both(a.needs, b.needs) })
     }
@@ -297,9 +297,16 @@ impl Facts<'_> {
         match op {
             Add | Sub | Mul => {
                 let (x, y) = (self.symbol(a)?, self.symbol(b)?);
-                let result = self.combined(x, y, |algebra, x, y| match op {
+                let apply = |algebra: &mut Algebra, x, y| match op {
                     Mul => algebra.mul(x, y),
                     _ => algebra.add_scaled(x, y, if op == Add { 1 } else { -1 }),
+                };
+                let may_wrap_up = self.body.insts[value].scope != Scope::Launch && self.kernel.origin(value).is_none();
+                let result = self.combined(x, y, |algebra, x, y| {
+                    apply(algebra, x, y).or_else(|| {
+                        let (x, y) = (algebra.as_one_atom(x).filter(|_| may_wrap_up)?, algebra.as_one_atom(y)?);
+                        apply(algebra, x, y)
+                    })
                 })?;
                 Some(if op == Mul { result } else { self.with_remainders(result, width).unwrap_or(result) })
             }

@@ -5,7 +5,7 @@ use fixedbitset::FixedBitSet;
 use petgraph::visit::{DfsPostOrder, GraphBase, IntoNeighbors, Visitable};
 use smallvec::SmallVec;
 
-use super::{BlockId, Body, Exit};
+use super::{BlockId, Body};
 
 pub type Edges = SmallVec<[BlockId; 2]>;
 
@@ -73,7 +73,7 @@ impl Graph {
 
 /// The immediate dominator of each node but the first, for nodes that are numbered in reverse postorder. petgraph's own
 /// hashes every node, which costs more than all else that is done with the graph.
-fn dominators<I: Iterator<Item = usize>>(count: usize, predecessors: impl Fn(usize) -> I) -> Vec<usize> {
+pub(super) fn dominators<I: Iterator<Item = usize>>(count: usize, predecessors: impl Fn(usize) -> I) -> Vec<usize> {
     const NOT_YET: usize = usize::MAX;
     let mut dominators = vec![NOT_YET; count];
     dominators[0] = 0;
@@ -93,9 +93,9 @@ fn dominators<I: Iterator<Item = usize>>(count: usize, predecessors: impl Fn(usi
     dominators
 }
 
-/// The blocks that block 0 reaches, each after those that dominate it.
-pub(crate) fn reverse_postorder(successors: Vec<Edges>) -> Vec<BlockId> {
-    Graph(successors).reverse_postorder(0)
+/// The blocks that `root` reaches, each after those that dominate it.
+pub(crate) fn reverse_postorder(successors: Vec<Edges>, root: usize) -> Vec<BlockId> {
+    Graph(successors).reverse_postorder(root)
 }
 
 impl Cfg {
@@ -242,61 +242,5 @@ impl Cfg {
     pub fn loop_exits(&self, body: &Body, header: BlockId) -> impl Iterator<Item = BlockId> {
         let blocks = (header.index()..=self.loop_end(header).unwrap_or(header).index()).map(BlockId::new);
         blocks.filter(move |&block| body.blocks[block].exit.successors().any(|to| !self.loop_contains(header, to)))
-    }
-}
-
-/// Where the paths from each branch meet again, and which branches decide whether a block runs.
-pub struct Control {
-    joins: Vec<Option<BlockId>>,
-    deciders: Vec<Edges>,
-}
-
-impl Control {
-    pub(crate) fn new(body: &Body, cfg: &Cfg) -> Self {
-        let end = body.blocks.len();
-        let mut reversed: Vec<Edges> = cfg.nodes.iter().map(|node| node.predecessors.clone()).collect();
-        let last_blocks = body.blocks.iter().filter(|(_, block)| matches!(block.exit, Exit::Return | Exit::Abort));
-        reversed.push(last_blocks.map(|(id, _)| id).collect());
-        let order = Graph(reversed).reverse_postorder(end);
-        let mut numbers = vec![None; end];
-        order.iter().enumerate().skip(1).for_each(|(number, block)| numbers[block.index()] = Some(number));
-        let after = dominators(order.len(), |number| {
-            let exit = body.blocks[order[number]].exit;
-            let is_last = matches!(exit, Exit::Return | Exit::Abort);
-            exit.successors().filter_map(|to| numbers[to.index()]).chain(is_last.then_some(0))
-        });
-        let join = |number: &Option<usize>| Some(after[(*number)?]).filter(|&join| join != 0).map(|join| order[join]);
-        let joins: Vec<_> = numbers.iter().map(join).collect();
-
-        let mut deciders = vec![Edges::new(); end];
-        for (branch, block) in body.blocks.iter().filter(|(_, block)| block.exit.condition().is_some()) {
-            for successor in block.exit.successors() {
-                let path = std::iter::successors(Some(successor), |block| joins[block.index()]);
-                for decided in path.take_while(|&block| Some(block) != joins[branch.index()]) {
-                    deciders[decided.index()].push(branch);
-                }
-            }
-        }
-        Self { joins, deciders }
-    }
-
-    /// The first block that every path from `block` to the kernel's end goes through.
-    pub fn join(&self, block: BlockId) -> Option<BlockId> {
-        self.joins[block.index()]
-    }
-
-    /// The blocks whose branches directly decide whether `block` runs.
-    pub fn deciders(&self, block: BlockId) -> &[BlockId] {
-        &self.deciders[block.index()]
-    }
-
-    /// The blocks whose branches decide whether any of `blocks` runs, directly or not.
-    pub fn all_deciders(&self, blocks: impl IntoIterator<Item = BlockId>) -> Vec<BlockId> {
-        let mut seen = FixedBitSet::with_capacity(self.deciders.len());
-        let mut pending: Vec<BlockId> = blocks.into_iter().collect();
-        while let Some(block) = pending.pop() {
-            pending.extend(self.deciders(block).iter().filter(|decider| !seen.put(decider.index())));
-        }
-        seen.ones().map(BlockId::new).collect()
     }
 }

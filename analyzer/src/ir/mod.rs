@@ -7,6 +7,7 @@
 pub mod arithmetic;
 pub(crate) mod builder;
 pub mod cfg;
+pub mod control;
 mod fold;
 mod idioms;
 pub(crate) mod origin;

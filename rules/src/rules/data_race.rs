@@ -1,6 +1,8 @@
+use std::rc::Rc;
+
 use kscan_analyzer::eval::{Fill, Race, Run, Slice, Watch};
 use kscan_analyzer::facts::{Causes, Dependence};
-use kscan_analyzer::ir::{AccessId, Op};
+use kscan_analyzer::ir::{AccessId, BarrierKind, Op, SpecId, Value};
 
 use super::About;
 use crate::scan::Scan;
@@ -30,11 +32,14 @@ barrier();
 ```
 
 It is an error at a stated workgroup size. It is a warning at a size that the kernel's bounds, default constants or
-arrays suggest, and for an index from loaded data when there are more invocations than places. Two atomics do not
+arrays suggest, where an unstated length decides only how many invocations take part, and for an index from loaded data when there are more invocations than places or when it reads a table
+that others are still filling. Two atomics do not
 race, nor do writes of the same value. A race within one subgroup is a note, as it is safe where that runs in lockstep.
 ",
 };
 
+/// The least length at which two invocations have something to do.
+const FEWEST: u64 = 2;
 /// How many pairs of accesses are looked into for one kernel.
 const MAX_JUDGED: usize = 12;
 
@@ -55,7 +60,7 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
                 continue;
             }
             judged.push(pair);
-            let Some(level) = level(scan, pair, race, seen) else { continue };
+            let Some(level) = level(scan, slice, pair, race, seen) else { continue };
             let accesses = pair.map(|access| &scan.kernel.body.accesses[access]);
             let (seen, race) = if accesses.iter().all(|access| !access.reads()) {
                 // Only a run that computes every value, on data that differs, can tell whether the writes do.
@@ -63,7 +68,8 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
                     let slice = Slice::new(scan.kernel, Watch { sharing: true, values: true, ..Watch::default() });
                     scan.observe(&slice, &Plan { fill: Fill::Varied, ..seen.plan(Effort::GLANCE) })
                 });
-                let Some(race) = seen.run.races.get(&(pair[0], pair[1])).filter(|race| race.values_differ) else {
+                let race = seen.run.races.get(&(pair[0], pair[1])).filter(|race| race.values_differ);
+                let Some(race) = race.filter(|_| !is_unreal_mix(scan, slice, pair, seen)) else {
                     continue;
                 };
                 (seen, race)
@@ -83,7 +89,7 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
     }
 }
 
-fn level(scan: &Scan, pair: [AccessId; 2], race: &Race, seen: &Observation) -> Option<Level> {
+fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen: &Observation) -> Option<Level> {
     let mut causes = pair.into_iter().fold(Causes::empty(), |causes, access| {
         causes | Dependence::of_access(scan.kernel, scan.stated, access, &[]).causes
     });
@@ -92,24 +98,83 @@ fn level(scan: &Scan, pair: [AccessId; 2], race: &Race, seen: &Observation) -> O
     if causes.intersects(Causes::DATA | Causes::CLAMPED_DATA) {
         let is_crowded = places.is_some_and(|places| places < race.participants.into())
             && pair.iter().all(|&access| is_unconditional_on_data(scan, access));
-        causes =
-            if is_crowded { causes.difference(Causes::DATA) | Causes::CLAMPED_DATA } else { causes | Causes::DATA };
+        let races_anywhere = || reads_table_being_filled(scan, slice, pair, seen);
+        causes = if is_crowded || races_anywhere() {
+            causes.difference(Causes::DATA) | Causes::CLAMPED_DATA
+        } else {
+            causes | Causes::DATA
+        };
     }
+    let is_only_reached = causes.contains(Causes::ARGUMENT) && races_at_any_length(scan, slice, pair, seen);
+    causes.set(Causes::ARGUMENT, causes.contains(Causes::ARGUMENT) && !is_only_reached);
     // Which invocations there are is the launch's choice even where no index depends on them.
     if scan.stated.workgroup.is_none() {
         causes |= Causes::WORKGROUP_SIZE;
     }
     let is_dropped = |access: AccessId| is_only_selected(scan, access);
-    scan.level(causes).filter(|_| {
+    scan.level(causes).map(|level| if is_only_reached { level.min(Level::Warning) } else { level }).filter(|_| {
         !pair.into_iter().any(is_dropped)
             && !may_be_ordered(scan, pair, seen)
             && !pair.iter().any(|&access| picks_by_data(scan, access))
     })
 }
 
+/// Hosts set the constants that shape a tile together. Two stores may overlap only because the defaults do not go together.
+fn is_unreal_mix(scan: &Scan, slice: &Slice, pair: [AccessId; 2], seen: &Observation) -> bool {
+    let specs = scan.open_specs(&pair.map(|access| scan.kernel.body.accesses[access].inst));
+    let cures = |&spec: &SpecId| {
+        let mut plan = seen.plan(Effort::GLANCE);
+        let value = &mut Rc::make_mut(&mut plan.setting).specs[spec];
+        *value = value.map(|value| value.saturating_mul(2));
+        !scan.observe(slice, &plan).run.races.contains_key(&(pair[0], pair[1]))
+    };
+    specs.len() >= 3 && specs.iter().take(MAX_JUDGED).any(cures)
+}
+
+/// Whether arguments only say how many invocations and iterations take part, and the two accesses race at the fewest.
+fn races_at_any_length(scan: &Scan, slice: &Slice, pair: [AccessId; 2], seen: &Observation) -> bool {
+    let accesses = pair.map(|access| &scan.kernel.body.accesses[access]);
+    let is_placed = Dependence::of_data(scan.kernel, scan.stated, accesses.map(|access| access.address))
+        .causes
+        .contains(Causes::ARGUMENT);
+    let plan = || Plan { fill: seen.fill, group: seen.group, ..scan.plan(FEWEST, Effort::GLANCE) };
+    let is_same = |&(first, second): &(AccessId, AccessId)| pair == [first, second] || pair == [second, first];
+    !is_placed && pair[0] != pair[1] && scan.observe(slice, &plan()).run.races.keys().any(is_same)
+}
+
+/// Whether a read at a loaded index meets a write at a computed one, at both ends of the index's range and between.
+fn reads_table_being_filled(
+    scan: &Scan,
+    slice: &Slice,
+    pair @ [write, read]: [AccessId; 2],
+    seen: &Observation,
+) -> bool {
+    let is_computed = !Dependence::of_access(scan.kernel, scan.stated, write, &[])
+        .causes
+        .intersects(Causes::DATA | Causes::CLAMPED_DATA);
+    let races_with = |word| {
+        let run = scan.observe(slice, &Plan { fill: Fill::Word(word), ..seen.plan(Effort::GLANCE) }).run;
+        run.races.iter().any(|(&(_, later), race)| later == read && !race.is_lockstep)
+    };
+    is_computed
+        && !scan.kernel.body.accesses[read].writes()
+        && pair.iter().all(|&access| is_unconditional_on_data(scan, access))
+        && [0, u32::MAX, 0x5555_5555].into_iter().all(races_with)
+}
+
+/// The tests before an access that may part a workgroup. One that leads to a barrier as well is the same for all of it.
+fn parting_tests(scan: &Scan, access: AccessId) -> Vec<Value> {
+    let (kernel, block) = (scan.kernel, scan.kernel.body.accesses[access].block);
+    let is_strict =
+        |&(barrier, _): &(Value, _)| matches!(kernel.body.op(barrier), Op::Barrier(BarrierKind::Workgroup { .. }, _));
+    let shared = Dependence::tests_before_any(kernel, kernel.barriers().filter(is_strict).map(|(_, block)| block));
+    Dependence::tests_before(kernel, block).into_iter().filter(|test| !shared.contains(test)).collect()
+}
+
 fn is_unconditional_on_data(scan: &Scan, access: AccessId) -> bool {
-    let tests = Dependence::tests_before(scan.kernel, scan.kernel.body.accesses[access].block);
-    !Dependence::of_data(scan.kernel, scan.stated, tests).causes.intersects(Causes::DATA | Causes::CLAMPED_DATA)
+    !Dependence::of_data(scan.kernel, scan.stated, parting_tests(scan, access))
+        .causes
+        .intersects(Causes::DATA | Causes::CLAMPED_DATA)
 }
 
 /// Whether loaded data decides which invocations make an access. It may well pick just one, as a search for a maximum does.
@@ -119,7 +184,7 @@ fn picks_by_data(scan: &Scan, access: AccessId) -> bool {
         let depends = Dependence::of_data(kernel, scan.stated, [test]);
         depends.causes.intersects(Causes::DATA | Causes::CLAMPED_DATA) && depends.is_loaded
     };
-    declared.writes() && Dependence::tests_before(kernel, declared.block).into_iter().any(is_picking)
+    declared.writes() && parting_tests(scan, access).into_iter().any(is_picking)
 }
 
 /// Whether all that a read gives goes into selects, which may be there to drop it. Compilers load ahead of a test.

@@ -1,6 +1,6 @@
 use kscan_analyzer::eval::{Fill, Race, Run, Sample, Slice, Watch};
-use kscan_analyzer::facts::{Causes, Check, Dependence, Traits, Undecided};
-use kscan_analyzer::ir::{AccessId, ObjectId, ObjectKind, Op, Space, SpecId, UnaryOp, Value};
+use kscan_analyzer::facts::{Causes, Check, Traits, Undecided};
+use kscan_analyzer::ir::{AccessId, ObjectId, ObjectKind, Op, Space, SpecId, UnaryOp};
 
 use super::About;
 use crate::scan::Scan;
@@ -150,15 +150,9 @@ fn is_unreal_mix(scan: &Scan, access: AccessId) -> bool {
     let Some((object, size)) = scan.object(access).and_then(|object| Some((object, body.objects[object].size?))) else {
         return false;
     };
-    let open_specs = |values: &[Value]| {
-        let inputs = Dependence::of(kernel, scan.stated, values.iter().copied()).inputs.into_iter();
-        inputs
-            .filter_map(|input| if let Op::Spec(spec) = body.op(input) { Some(spec) } else { None })
-            .filter(|&spec| scan.stated.specs[spec].is_none())
-            .collect::<Vec<_>>()
-    };
     let sides = body.required_size.unwrap_or([size; 3]);
-    let (of_size, all) = (open_specs(&[size]), open_specs(&[&[size, body.accesses[access].inst], &sides[..]].concat()));
+    let (of_size, all) =
+        (scan.open_specs(&[size]), scan.open_specs(&[&[size, body.accesses[access].inst], &sides[..]].concat()));
     let is_placeholder = |&spec: &SpecId| kernel.interface.specs[spec].default <= 1;
     if of_size.is_empty() || all.len() < 3 && !of_size.iter().any(is_placeholder) {
         return false;
@@ -211,7 +205,14 @@ fn has_safe_shape(scan: &Scan, seen: &Observation, access: AccessId) -> bool {
     let is_harmful = |(&(first, second), race): (&(AccessId, AccessId), &Race)| {
         !race.is_lockstep && (accesses[first].reads() || accesses[second].reads())
     };
-    !scan.in_every_shape(&slice, seen, |run| !run.out_of_bounds.is_empty() || run.races.iter().any(is_harmful))
+    let first = scan.observe(&slice, &seen.plan(Effort::THOROUGH));
+    let first = scan
+        .second_look(&slice, &first, Effort::THOROUGH)
+        .filter(|other| !other.run.out_of_bounds.is_empty())
+        .unwrap_or(first);
+    let leaves_gaps = |run: &Run| run.unwritten.keys().any(|access| !first.run.unwritten.contains_key(access));
+    let goes_wrong = |run: &Run| !run.out_of_bounds.is_empty() || run.races.iter().any(is_harmful) || leaves_gaps(run);
+    !scan.in_every_shape(&slice, &first, goes_wrong)
 }
 
 /// The size of one element: the declared one, or else that of the narrowest access.

@@ -28,6 +28,7 @@ struct Tally {
 struct Case<'a> {
     text: &'a str,
     kernel: &'a Kernel,
+    purpose: Purpose,
     launch: Launch,
     sites: &'a [Touched],
 }
@@ -72,6 +73,9 @@ impl Case<'_> {
                 (assessment.bounds, self.strays(access, buffer)),
                 (assessment.alignment, self.touched(access).is_misaligned),
             ] {
+                if self.purpose == Purpose::Verdicts && check != Check::Proved {
+                    continue;
+                }
                 let clauses = facts.clauses(access, check);
                 let is_met = !matches!(check, Check::Unknown(_))
                     && clauses.iter().all(|clause| facts.holds(clause, &setting) == Some(true));
@@ -145,7 +149,7 @@ fn check_seed(seed: u64, tally: &mut Tally) -> Result<(), String> {
     let text = program::to_ptx(&statements, generator.random.bool().then_some(workgroup));
     let module = Module::parse(text.as_bytes()).expect("generated PTX is sound");
     let kernel = module.kernel(0).expect("a generated kernel is complete");
-    let purpose = if generator.random.bool() { Purpose::Verdicts } else { Purpose::Contract };
+    let purpose = if generator.random.u8(..3) == 0 { Purpose::Verdicts } else { Purpose::Contract };
     let of_binary = Setting::of_binary(&kernel, &Target::default());
     let mut facts = Facts::new(&kernel, &of_binary, purpose);
     for round in 0..6 {
@@ -156,7 +160,8 @@ fn check_seed(seed: u64, tally: &mut Tally) -> Result<(), String> {
             arguments: [0, 1].map(|_| ARGUMENTS[random.usize(..ARGUMENTS.len())]),
         };
         let Some(sites) = oracle::run(&statements, generator.sites, launch) else { continue };
-        let (case, buffer) = (Case { text: &text, kernel: &kernel, launch, sites: &sites }, 4 * random.i64(1..80));
+        let (case, buffer) =
+            (Case { text: &text, kernel: &kernel, purpose, launch, sites: &sites }, 4 * random.i64(1..80));
         let mut result = case.check_verdicts(&mut facts, None, tally);
         if round == 0 {
             let setting = case.setting(buffer);

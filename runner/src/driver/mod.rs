@@ -11,9 +11,10 @@ use kscan_analyzer::Module;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::patch::{self, Patched};
-use crate::plan::{Filler, Memory};
+use crate::plan::Memory;
 use crate::record::{Layout, Records};
 use crate::{Addresses, Api, Device, Failure, Job, Outcome, Plan};
+use kscan_analyzer::eval::Fill;
 
 /// Buffers are filled and read in pieces of this size.
 const PIECE_BYTES: u64 = 16 << 20;
@@ -113,8 +114,9 @@ fn pieces(start: u64, size: u64) -> impl Iterator<Item = (u64, usize)> {
 
 fn fill_buffers(driver: &mut dyn Driver, plan: &Plan, addresses: Addresses) -> Result<(), Failure> {
     for buffer in plan.buffers.iter().filter(|buffer| buffer.memory == Memory::Device) {
-        for (at, length) in pieces(0, buffer.size).filter(|_| buffer.filler != Filler::Word(0)) {
-            let words: Vec<u32> = (at / 4..).take(length.div_ceil(4)).map(|index| buffer.filler.word(index)).collect();
+        for (at, length) in pieces(0, buffer.size).filter(|_| buffer.fill != Fill::Word(0)) {
+            let words: Vec<u32> =
+                (at / 4..).take(length.div_ceil(4)).map(|index| buffer.fill.word(index, 0).unwrap_or(0)).collect();
             driver.write(buffer.start + at, &bytemuck::cast_slice(&words)[..length])?;
         }
         if buffer.content.len() > 0 {

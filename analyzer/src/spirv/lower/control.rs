@@ -55,7 +55,7 @@ impl Lowerer<'_> {
                 .map(BlockId::new)
                 .collect::<Edges>()
         });
-        for index in reverse_postorder(successors.collect()) {
+        for index in reverse_postorder(successors.collect(), 0) {
             self.builder.start(BlockId::new(first_block.index() + index.index()));
             self.block(&mut activation, index.index())?;
             if self.builder.is_too_large() {
