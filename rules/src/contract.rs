@@ -113,14 +113,10 @@ fn gather(scan: &mut Scan) -> Vec<(facts::Clause, Vec<AccessId>)> {
         }
     }
     // The copies of an unrolled loop ask for the same but for a constant. The strictest comes first, and takes the rest.
-    let margin = |clause: &facts::Clause| {
-        if let Condition::Nonnegative(margin) = clause.condition { Some(margin) } else { None }
-    };
-    all.sort_by_key(|(clause, _)| margin(clause));
+    all.sort_by_key(|(clause, _)| clause.condition);
     all.dedup_by(|(weaker, accesses), (stronger, more)| {
         let is_implied =
-            margin(weaker).zip(margin(stronger)).is_some_and(|(a, b)| a.without_constant() == b.without_constant())
-                && stronger.when.iter().all(|test| weaker.when.contains(test));
+            weaker.condition.is_like(stronger.condition) && stronger.when.iter().all(|test| weaker.when.contains(test));
         if is_implied {
             more.append(accesses);
         }
@@ -194,7 +190,9 @@ fn text(facts: &mut Facts, clause: &facts::Clause) -> (Kind, String) {
         (Condition::Nonnegative(margin), _) => {
             let (lesser, greater) = sides(facts, margin).unwrap_or((Expr::of(0), margin));
             let is_input = matches!(facts.algebra.kind(lesser), Some(AtomKind::Given(_)));
+            let is_pointer = matches!(facts.algebra.kind(greater), Some(AtomKind::Given(value)) if facts.kernel.origin(value).is_some());
             match (lesser.as_constant(), greater.as_constant()) {
+                (Some(1), _) if is_pointer => (Kind::Limit, format!("{} != 0", facts.text(greater))),
                 // A number that is read as signed, and is below its sign bit.
                 (_, Some(0x7fff_ffff | 0x4000_0000_0000_0000)) if is_input => {
                     (Kind::NoWrapping, format!("{} >= 0", facts.text(lesser)))

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::{Fill, Run, Slice, Trial};
 use kscan_analyzer::facts::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, BlockId, Builtin, Op, Value};
@@ -123,10 +124,14 @@ impl Scan<'_> {
     /// Empty buffers send many kernels straight to their end. If they kept `seen` from a barrier: a run on other data.
     pub fn second_look(&self, slice: &Slice, seen: &Observation, effort: Effort) -> Option<Observation> {
         let (kernel, body) = (self.kernel, &self.kernel.body);
-        let barriers: Vec<_> = kernel.barriers().map(|(_, block)| block).collect();
+        let mut before_barrier = vec![false; body.blocks.len()];
+        for (_, block) in kernel.barriers() {
+            let mut dominators = std::iter::successors(Some(block), |&block| kernel.cfg.dominator(block));
+            dominators.any(|block| std::mem::replace(&mut before_barrier[block.index()], true));
+        }
         let hides_barrier = |&&(branch, never): &&(BlockId, BlockId)| {
-            kernel.cfg.predecessors(never).iter().all(|&from| from == branch || from >= never)
-                && barriers.iter().any(|&block| kernel.cfg.dominates(never, block))
+            before_barrier[never.index()]
+                && kernel.cfg.predecessors(never).iter().all(|&from| from == branch || from >= never)
         };
         let tests = seen
             .run

@@ -12,7 +12,10 @@ fn rules_after(assertion: &str) -> Vec<Rule> {
             .reg .b32 %t, %at, %time; .reg .pred %fails;
             mov.u32 %t, %tid.x; mov.u32 %time, %clock;
             {assertion}
-            @%fails trap;
+            @!%fails bra HOLDS;
+            bra FAILS;
+            FAILS: trap;
+            HOLDS:
             mov.u32 %at, tile; mad.lo.u32 %at, %t, 4, %at;
             st.shared.u32 [%at], %t;
         }}"

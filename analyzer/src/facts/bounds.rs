@@ -2,30 +2,23 @@
 
 use smallvec::SmallVec;
 
+use super::Facts;
 use super::atom::{AtomId, AtomKind, SMALL, Traits};
-use super::estimate::Launches;
 use super::guards::{GuardId, Guards};
 use super::interval::Interval;
-use super::needs::{Condition, Need, Node};
+use super::needs::{Need, Node};
 use super::polynomial::{Expr, Term, Terms};
 use super::values::{MAX_DEPTH, Symbol};
-use super::{Facts, Purpose};
-use crate::ir::{Builtin, Value};
+use crate::ir::Builtin;
 
 /// The steps that one bound may take.
-const QUERY_STEPS: u32 = 160;
-/// The steps for a proof that only spares a clause.
-const SPARING_STEPS: u32 = 12;
+pub(super) const QUERY_STEPS: u32 = 160;
 /// One query inside another counts as this many calls, which keeps the stack small.
 const QUERY_DEPTH: u32 = 12;
 /// Under how many sets of guards a bound may run out of steps before it is not looked for again.
 const MAX_ATTEMPTS: u8 = 2;
 /// How many guards are tried for one atom.
 const MAX_GUARDS: usize = 4;
-/// How many sides of minima inside one another are tried.
-const MAX_SIDES: usize = 6;
-/// The most that a goal is multiplied by to be rid of a quotient.
-const MAX_TIMES: i64 = 8;
 /// A constant this large comes from the width of a type, and not from the program.
 pub(super) const ASTRONOMIC: i128 = 1 << 29;
 
@@ -39,23 +32,23 @@ pub(super) struct Bound {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Aim {
     /// Whether to go on past a formula, to a number.
-    wants_number: bool,
+    pub wants_number: bool,
     /// Whether any bound will do, so that each term is bounded on its own and by the first means that works.
-    is_rough: bool,
+    pub is_rough: bool,
     /// How often a guard may still bring back an atom that is later than the one it eliminates.
     detours: u8,
 }
 
 const FORMULA: Aim = Aim { wants_number: false, is_rough: false, detours: 1 };
-const NUMBER: Aim = Aim { wants_number: true, ..FORMULA };
+pub(super) const NUMBER: Aim = Aim { wants_number: true, ..FORMULA };
 const ROUGH: Aim = Aim { is_rough: true, detours: 0, ..FORMULA };
 
 /// `whole = rest + weight * sign * atom`, where the weight is not negative.
 #[derive(Clone, Copy)]
 pub(super) struct Goal {
     pub whole: Expr,
-    rest: Expr,
-    weight: Expr,
+    pub rest: Expr,
+    pub weight: Expr,
     pub sign: i64,
     pub atom: AtomId,
     pub guards: Guards,
@@ -76,143 +69,6 @@ impl Facts<'_> {
     /// The same, for a caller that takes the needs on trust.
     pub fn supposed_bound(&mut self, expr: Expr, guards: Guards) -> Option<Expr> {
         self.upper_bound(expr, guards).map(|bound| bound.formula)
-    }
-
-    /// What it takes for `expr` not to be negative: a proof, or one that rests on a clause.
-    pub(super) fn require(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
-        self.require_directly(expr, guards).or_else(|| self.invariant(expr))
-    }
-
-    /// That a value stays far from the limit of its type needs no tight bound, and rough ones are widely shared.
-    fn require_roughly(&mut self, margin: Expr, guards: Guards) -> Option<Need> {
-        let is_sum = || self.algebra.terms(margin).iter().all(|term| term.coefficient > 0);
-        if self.purpose == Purpose::Verdicts
-            && margin.constant >= 0
-            && self.algebra.range(margin).low < 0
-            && is_sum()
-            && let Some(estimate) = self.estimate(margin, -1, Launches::All).filter(|estimate| estimate.value <= 0)
-        {
-            return Some(estimate.needs);
-        }
-        (i128::from(margin.constant) >= ASTRONOMIC && self.algebra.range(margin).low < 0).then_some(())?;
-        if self.purpose == Purpose::Verdicts
-            && let Some(estimate) = self.estimate(margin, -1, Launches::All)
-        {
-            return Some(if estimate.value <= 0 { estimate.needs } else { self.with_some_clause(estimate.needs) });
-        }
-        let sum = self.algebra.scale(margin, -1)?;
-        let bound = self.rough_bound(sum, guards)?;
-        let margin =
-            self.algebra.scale(bound.formula, -1).filter(|margin| i128::from(margin.constant) >= ASTRONOMIC)?;
-        let need = self.require_formula(margin, guards)?;
-        Some(self.ledger.both(bound.needs, need))
-    }
-
-    /// The same, without an induction on the whole.
-    pub(super) fn require_directly(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
-        let closely = |facts: &mut Self| facts.nonnegative(expr, guards, Self::require_side_condition);
-        match self.purpose {
-            Purpose::Verdicts => self.require_roughly(expr, guards).or_else(|| closely(self)),
-            Purpose::Contract => closely(self).or_else(|| self.require_roughly(expr, guards)),
-        }
-    }
-
-    /// A clause on the lesser of two formulas is one on each, and none may rule out ordinary launches.
-    fn require_side_condition(&mut self, margin: Expr, guards: Guards) -> Option<Need> {
-        match self.algebra.both_sides(margin).filter(|_| self.algebra.range(margin).low < 0) {
-            Some([a, b]) => {
-                let (a, b) = (self.require_side_condition(a, guards)?, self.require_side_condition(b, guards)?);
-                Some(self.ledger.both(a, b))
-            }
-            None if self.is_ordinarily_negative(margin) => self.prove(margin, guards),
-            None => self.require_formula(margin, guards),
-        }
-    }
-
-    /// A proof that `expr` is not negative, without a clause of its own.
-    pub(super) fn prove_in_full(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
-        self.nonnegative(expr, guards, Self::prove).or_else(|| self.invariant(expr))
-    }
-
-    fn nonnegative(
-        &mut self,
-        expr: Expr,
-        guards: Guards,
-        settle: fn(&mut Self, Expr, Guards) -> Option<Need>,
-    ) -> Option<Need> {
-        if self.algebra.range(expr).low >= 0 {
-            return Some(Need::NOTHING);
-        }
-        let negated = self.algebra.scale(expr, -1)?;
-        let bound = self.upper_bound(negated, guards)?;
-        let margin = self.algebra.scale(bound.formula, -1)?;
-        let need = settle(self, margin, guards)?;
-        Some(self.ledger.both(bound.needs, need))
-    }
-
-    pub(super) fn require_formula(&mut self, margin: Expr, guards: Guards) -> Option<Need> {
-        let range = self.algebra.range(margin);
-        if range.low >= 0 {
-            return Some(Need::NOTHING);
-        }
-        if range.high < 0 || self.algebra.traits(margin).contains(Traits::ADDRESS) {
-            return None;
-        }
-        // A margin such as `-n` is met only by a launch that does nothing.
-        let gains = self.algebra.all_terms(margin).any(|term| self.algebra.term_range(term).high > 0);
-        // A proof would only spare the clause, and the long ones are not worth that to a verdict.
-        let steps = self.query_steps;
-        if gains && self.purpose == Purpose::Verdicts {
-            self.query_steps = Some(steps.map_or(SPARING_STEPS, |steps| steps.min(SPARING_STEPS)));
-        }
-        let proof = self.prove(margin, guards);
-        self.query_steps = steps;
-        proof.or_else(|| gains.then(|| self.ledger.need(Node::Clause(Condition::Nonnegative(margin)))))
-    }
-
-    /// Whether a formula is not negative in any launch.
-    pub fn is_never_negative(&mut self, formula: Expr) -> bool {
-        self.steps_left += QUERY_STEPS as usize;
-        let negated = self.algebra.scale(formula, -1).and_then(|negated| self.upper(negated, Guards::NONE, NUMBER));
-        negated.is_some_and(|bound| bound.formula.constant <= 0 && bound.needs == Need::NOTHING)
-    }
-
-    /// A proof that `expr` is not negative.
-    pub(super) fn prove(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
-        if self.algebra.range(expr).low >= 0 {
-            return Some(Need::NOTHING);
-        }
-        if self.has_counterexample(expr, guards) || self.is_plainly_open(expr, guards) {
-            return None;
-        }
-        let negated = self.algebra.scale(expr, -1)?;
-        self.upper(negated, guards, NUMBER).filter(|bound| bound.formula.constant <= 0).map(|bound| bound.needs)
-    }
-
-    /// Whether a formula can be negative as far as anyone knows: no guard speaks of it, and its terms cannot cancel.
-    fn is_plainly_open(&self, formula: Expr, guards: Guards) -> bool {
-        let algebra = &self.algebra;
-        // A guard helps only if it limits a term from the side that matters.
-        let is_guarded = |term: &Term| {
-            let limits = |guard: Expr| {
-                algebra.is_formula(guard)
-                    && algebra.terms(guard).iter().any(|own| {
-                        own.coefficient.signum() == term.coefficient.signum()
-                            && own.monomial.atoms().any(|atom| term.monomial.without(atom).is_some())
-                    })
-            };
-            term.monomial
-                .atoms()
-                .any(|atom| self.guards.about(guards, atom).any(|guard| limits(self.guards[guard].expr)))
-        };
-        let is_size =
-            |atom: AtomId| matches!(algebra[atom].kind, AtomKind::Size(object) if !self.read_sizes.contains(&object));
-        let is_plain = |atom: AtomId| matches!(algebra[atom].kind, AtomKind::Given(_) | AtomKind::Builtin(_));
-        // That a sum of arguments stays below the limit of its type is for the host to say.
-        let is_type_limit = i128::from(formula.constant) > ASTRONOMIC;
-        algebra.atoms_of(formula).any(is_size)
-            || (is_type_limit || algebra.atoms_of(formula).all(is_plain))
-                && !algebra.terms(formula).iter().any(is_guarded)
     }
 
     pub(super) fn upper(&mut self, expr: Expr, guards: Guards, aim: Aim) -> Option<Bound> {
@@ -251,7 +107,7 @@ impl Facts<'_> {
             return Some(found);
         }
         let steps = self.query_steps.unwrap_or(QUERY_STEPS);
-        (self.query_steps, self.steps_left) = (Some(steps - 1), self.steps_left - 1);
+        (self.query_steps, self.steps_left) = (Some(steps.saturating_sub(1)), self.steps_left.saturating_sub(1));
         // A search that comes back to its own question learns nothing there.
         self.bounds.insert(key, None);
         let found = self.eliminate(open, lead, guards, aim);
@@ -298,7 +154,7 @@ impl Facts<'_> {
         Some(Bound { formula, needs: self.ledger.both(index.needs, rest.needs) })
     }
 
-    /// Where the whole takes too many steps, each term gets as many for itself. What the terms share is lost.
+    /// Bounds each term on its own, which takes few steps and loses what the terms share.
     fn by_terms(&mut self, whole: Expr, guards: Guards, aim: Aim) -> Option<Bound> {
         let terms = Terms::from_slice(self.algebra.terms(whole));
         terms.into_iter().try_fold(Bound { formula: Expr::of(whole.constant), needs: Need::NOTHING }, |sum, term| {
@@ -519,206 +375,8 @@ impl Facts<'_> {
         self.limited(goal, limit)
     }
 
-    fn replaced_by(&mut self, goal: Goal, value: Symbol) -> Option<Bound> {
+    pub(super) fn replaced_by(&mut self, goal: Goal, value: Symbol) -> Option<Bound> {
         self.replaced(goal, value.expr).map(|bound| self.needing(bound, value.needs, goal.guards))
-    }
-
-    /// Goes on from the end of the atom's own range.
-    fn by_end(&mut self, goal: Goal) -> Option<Bound> {
-        let atom = self.algebra[goal.atom];
-        let end = Some(if goal.sign > 0 { atom.range.high } else { -atom.range.low })
-            .filter(|&end| goal.aim.wants_number || end < if goal.sign > 0 { SMALL } else { ASTRONOMIC })?;
-        let bound = self.limited(goal, Expr::of(end.try_into().ok()?))?;
-        let is_raw = atom.traits.contains(Traits::DATA)
-            && end >= 127
-            && !matches!(atom.kind, AtomKind::Remainder { .. } | AtomKind::Min(..) | AtomKind::AtMost(..));
-        let width = if is_raw { self.ledger.need(Node::DataWidth) } else { Need::NOTHING };
-        Some(Bound { needs: self.ledger.both(bound.needs, width), ..bound })
-    }
-
-    fn by_definition(&mut self, goal: Goal) -> Option<Bound> {
-        let is_upward = goal.sign > 0;
-        let defined = match self.algebra[goal.atom].kind {
-            AtomKind::Builtin(id) if is_upward => self
-                .count_of(id)
-                .and_then(|count| self.replaced_by(goal, Symbol { expr: count.expr.plus(-1)?, ..count })),
-            AtomKind::Counter(header) if is_upward => self.by_induction(goal, header),
-            AtomKind::Quotient { of, by, .. } => self.by_quotient(goal, of, by),
-            AtomKind::Remainder { needs, .. }
-                if is_upward && let Some((trips, _)) = self.algebra.left_over(goal.atom) =>
-            {
-                let all = self.replaced_by(goal, Symbol { expr: trips, needs });
-                let by_end = self.by_end(goal);
-                self.lesser(all, by_end)
-            }
-            AtomKind::Remainder { by, .. } if is_upward && by.as_constant().is_none() => {
-                by.plus(-1).and_then(|last| self.replaced(goal, last))
-            }
-            AtomKind::Truncated { of, by, is_remainder } => self.by_truncated(goal, of, by, is_remainder),
-            AtomKind::Min(a, b) | AtomKind::AtMost(a, b, _) if is_upward => self.by_either(goal, a, b),
-            AtomKind::Max(a, b) if !is_upward => self.by_either(goal, a, b),
-            AtomKind::Min(a, b) if a == b => self.replaced(goal, a),
-            AtomKind::Min(a, b) | AtomKind::Max(a, b) => self.replaced(goal, a).and_then(|first| {
-                let second = self.replaced(goal, b)?;
-                self.greater(first, second)
-            }),
-            AtomKind::Wrapped { of, width, is_signed } => {
-                self.by_unwrapping(goal, of, Interval::of_type(width, is_signed))
-            }
-            AtomKind::Choice(value) => self.by_arms(goal, value),
-            AtomKind::Carried { phi, .. } if is_upward && let Some(&start) = self.shrinking.get(&phi) => {
-                self.replaced_by(goal, start)
-            }
-            AtomKind::Carried { phi, is_signed } if !self.shrinking.contains_key(&phi) => match is_upward {
-                true => self.by_incoming(goal, phi, is_signed).or_else(|| self.by_invariant(goal, phi, is_signed)),
-                false => self.by_invariant(goal, phi, is_signed).or_else(|| self.by_incoming(goal, phi, is_signed)),
-            },
-            _ => None,
-        };
-        // A definition is exact, but for one that is only a limit or that took a clause.
-        let is_exact = !matches!(
-            self.algebra[goal.atom].kind,
-            AtomKind::Wrapped { .. } | AtomKind::Carried { .. } | AtomKind::Truncated { .. } | AtomKind::AtMost(..)
-        );
-        if defined.is_some() && is_exact {
-            return defined;
-        }
-        let by_end = self.by_end(goal);
-        self.lesser(by_end, defined)
-    }
-
-    fn by_either(&mut self, goal: Goal, a: Expr, b: Expr) -> Option<Bound> {
-        let algebra = &self.algebra;
-        let mut sides: SmallVec<[Expr; 4]> = SmallVec::from_slice(&[a, b][..1 + usize::from(a != b)]);
-        let cancels = |own: &Term| {
-            let is_against = |other: &&Term| other.coefficient.signum() == -goal.sign * own.coefficient.signum();
-            let shares = |other: &Term| {
-                own.monomial.atoms().any(|atom| {
-                    algebra[atom].traits.contains(Traits::VARYING) && other.monomial.without(atom).is_some()
-                })
-            };
-            algebra.terms(goal.rest).iter().filter(is_against).any(shares)
-        };
-        let is_shared = |side| algebra.terms(side).iter().any(cancels);
-        let inner = |side| match algebra.kind(side).filter(|_| !is_shared(side))? {
-            AtomKind::Min(a, b) if goal.sign > 0 => Some([a, b]),
-            AtomKind::Max(a, b) if goal.sign < 0 => Some([a, b]),
-            _ => None,
-        };
-        while let Some((index, [a, b])) =
-            sides.iter().enumerate().find_map(|(index, &side)| Some((index, inner(side)?)))
-            && sides.len() < MAX_SIDES
-        {
-            sides[index] = a;
-            sides.extend((!sides.contains(&b)).then_some(b));
-        }
-        sides.sort_by_key(|&side| {
-            (
-                !is_shared(side),
-                algebra.traits(side).contains(Traits::DATA),
-                algebra.lead(side).map(|lead| algebra.order(lead)),
-            )
-        });
-        // A side that grows in a loop or is loaded is what another is there to tame.
-        let is_first_choice =
-            |side| is_shared(side) || !algebra.traits(side).intersects(Traits::DATA | Traits::COUNTER);
-        let unshared = sides.iter().position(|&side| !is_shared(side));
-        let sides: SmallVec<[_; 4]> = sides
-            .iter()
-            .enumerate()
-            .map(|(index, &side)| (side, !goal.aim.is_rough && (is_first_choice(side) || Some(index) == unshared)))
-            .collect();
-        let mut best: Option<Bound> = None;
-        for (side, may_gain) in sides {
-            if may_gain || best.is_none_or(|best| self.is_astronomic(best.formula)) {
-                let bound = self.replaced(goal, side);
-                best = self.lesser(best, bound);
-            }
-        }
-        best
-    }
-
-    fn by_quotient(&mut self, goal: Goal, of: Expr, by: Expr) -> Option<Bound> {
-        let algebra = &mut self.algebra;
-        if !algebra.is_formula(by) || goal.aim.wants_number && by.as_constant().is_none() {
-            let scaled = algebra.divide_exactly(goal.weight, by).filter(|&factor| algebra.range(factor).low >= 0);
-            let next = scaled
-                .map_or(Some((goal.weight, algebra.range(of).low >= 0)), |factor| Some((factor, true)))
-                .filter(|pair| pair.1 && goal.sign > 0)?;
-            let next = algebra.add_product(goal.rest, next.0, of)?;
-            return self.upper(next, goal.guards, goal.aim);
-        }
-        // Bounding the dividend on its own keeps the rounding; putting it in keeps what it shares with the rest.
-        let shares = algebra.atoms_of(of).any(|atom| {
-            algebra.mentions(goal.rest, atom)
-                && (goal.aim.wants_number || algebra[atom].traits.contains(Traits::VARYING))
-        });
-        // Where the divisor does not go into the weight, the whole is multiplied by what is left of it.
-        let times = by.as_constant().filter(|&by| by <= MAX_TIMES).map_or(1, |by| {
-            by / num_integer::gcd(by, num_integer::gcd(algebra.content(goal.weight), goal.weight.constant))
-        });
-        let together = shares
-            .then(|| algebra.scale(goal.weight, times).and_then(|weight| algebra.divide_exactly(weight, by)))
-            .flatten()
-            .filter(|&factor| algebra.range(factor).low >= 0);
-        let directed = algebra.scale(of, goal.sign)?;
-        // `-(x / d)` is `(d - 1 - x) / d`.
-        let directed = if goal.sign > 0 { directed } else { algebra.add(directed, by)?.plus(-1)? };
-        let next = together.and_then(|factor| {
-            algebra.scale(goal.rest, times).and_then(|rest| algebra.add_product(rest, factor, directed))
-        });
-        let is_all_cancelled = next.is_some_and(|next| algebra.is_formula(next)) && !goal.aim.wants_number;
-        let together = next.and_then(|next| {
-            let bound = self.upper(next, goal.guards, goal.aim)?;
-            Some(Bound { formula: self.algebra.quotient(bound.formula, Expr::of(times))?, ..bound })
-        });
-        if is_all_cancelled {
-            return together;
-        }
-        let apart = self.algebra.scale(of, goal.sign).and_then(|of| self.upper(of, goal.guards, goal.aim)).and_then(
-            |dividend| {
-                let end = self.algebra.scale(dividend.formula, goal.sign)?;
-                let bound = self.algebra.quotient(end, by).and_then(|quotient| self.replaced(goal, quotient))?;
-                Some(Bound { needs: self.ledger.both(bound.needs, dividend.needs), ..bound })
-            },
-        );
-        self.lesser(apart, together)
-    }
-
-    fn by_truncated(&mut self, goal: Goal, of: Expr, by: Expr, is_remainder: bool) -> Option<Bound> {
-        let (dividend, divisor) = (self.require(of, goal.guards), self.require(by, goal.guards)?);
-        let value = match (dividend, is_remainder) {
-            (Some(_), true) => self.algebra.remainder(of, by, Need::NOTHING),
-            (Some(_), false) => self.algebra.quotient(of, by),
-            // What a negative dividend gives is not above zero.
-            (None, _) if goal.sign < 0 => None,
-            (None, true) => by.plus(-1),
-            (None, false) => {
-                self.algebra.quotient(of, by).and_then(|floor| self.algebra.extreme(floor, Expr::of(0), false))
-            }
-        }?;
-        let (bound, needs) = (self.replaced(goal, value)?, self.ledger.both(dividend.unwrap_or_default(), divisor));
-        Some(Bound { needs: self.ledger.both(bound.needs, needs), ..bound })
-    }
-
-    /// Wrapping cannot raise a value that is not below the type's range, nor lower one that is not above it.
-    fn by_unwrapping(&mut self, goal: Goal, of: Expr, limits: Interval) -> Option<Bound> {
-        let [low, high] = [limits.low, limits.high].map(|limit| limit.clamp(-(1 << 62), 1 << 62) as i64);
-        let margin = if goal.sign > 0 { of.plus(-low) } else { self.algebra.sub(Expr::of(high), of) }?;
-        let (needs, bound) = (self.require(margin, goal.guards)?, self.replaced(goal, of)?);
-        let needs = self.ledger.need(Node::NoWrap(needs));
-        Some(Bound { needs: self.ledger.both(bound.needs, needs), ..bound })
-    }
-
-    fn by_arms(&mut self, goal: Goal, value: Value) -> Option<Bound> {
-        let mut worst = None;
-        for (arm, edge) in self.arms.get(&value)?.clone() {
-            let next = self.algebra.substitute(goal.whole, goal.atom, arm)?;
-            let (next, guards) = (self.on_edge(next, edge)?, self.with_edge(goal.guards, edge));
-            let bound = self.upper(next, guards, goal.aim)?;
-            worst = Some(worst.map_or(Some(bound), |worst| self.greater(worst, bound))?);
-        }
-        worst
     }
 
     /// The greater of two bounds, where the guards may show that it is the second.
@@ -736,7 +394,7 @@ impl Facts<'_> {
         })
     }
 
-    fn lesser(&mut self, a: Option<Bound>, b: Option<Bound>) -> Option<Bound> {
+    pub(super) fn lesser(&mut self, a: Option<Bound>, b: Option<Bound>) -> Option<Bound> {
         let (Some(a), Some(b)) = (a, b) else { return a.or(b) };
         let difference =
             self.algebra.sub(a.formula, b.formula).map_or(Interval::ANY, |difference| self.algebra.range(difference));

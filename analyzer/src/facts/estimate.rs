@@ -49,7 +49,9 @@ impl Facts<'_> {
             for atom in term.monomial.atoms() {
                 let Atom { mut range, traits, .. } = self.algebra[atom];
                 let is_varying = traits.contains(Traits::VARYING);
-                if if is_varying { coefficient > 0 || range.low < 0 } else { launches != Launches::All } {
+                let is_range_enough =
+                    if is_varying { coefficient < 0 && range.low >= 0 } else { launches == Launches::All };
+                if !is_range_enough {
                     let limit = self.limit(atom, coefficient > 0 || !is_varying, launches)?;
                     needs = self.ledger.both(needs, limit.needs);
                     range = match (is_varying, coefficient > 0) {

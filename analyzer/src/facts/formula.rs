@@ -1,8 +1,8 @@
 //! Formulas over what the host supplies: their values in a launch, and their text.
 
 use super::Facts;
-use super::assess::Clause;
 use super::atom::{AtomId, AtomKind};
+use super::clauses::Clause;
 use super::guards::Edge;
 use super::interval::Interval;
 use super::needs::Condition;

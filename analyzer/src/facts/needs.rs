@@ -45,8 +45,8 @@ pub(super) enum Node {
     NoWrap(Need),
 }
 
-/// Something that the host can check.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Something that the host can check. Of two that are alike, the lesser is the stricter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Condition {
     Nonnegative(Expr),
     MultipleOf(Expr, u32),
@@ -69,11 +69,22 @@ pub(super) struct Ledger {
     settled: FxHashMap<(Need, Guards), Option<Basis>>,
     /// For each `Nonnegative` need that was checked, what its proof rests on.
     proofs: FxHashMap<(Need, Guards), Need>,
+    of_guards: FxHashMap<GuardId, Vec<Condition>>,
     /// What the check in progress has added to `settled`.
     trail: Vec<(Need, Guards)>,
     met_cycle: bool,
     /// Whether the check in progress found a guard that may have wrapped, so that another proof may do without it.
     refuted_guard: bool,
+}
+
+impl Condition {
+    /// Whether two conditions differ in a margin's constant at most.
+    pub fn is_like(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Nonnegative(a), Self::Nonnegative(b)) => a.without_constant() == b.without_constant(),
+            _ => self == other,
+        }
+    }
 }
 
 impl Need {
@@ -246,15 +257,34 @@ impl Facts<'_> {
 
     /// The clauses that an established need rests on, each with `guards` and those of the edges that it is needed on.
     pub(super) fn conditions(&mut self, need: Need, guards: Guards) -> Vec<(Condition, Guards)> {
+        self.conditions_through(need, guards, true)
+    }
+
+    /// Each guard may rest on the one before, so those that a need uses remember theirs, if `notes_guards`.
+    fn conditions_through(&mut self, need: Need, guards: Guards, notes_guards: bool) -> Vec<(Condition, Guards)> {
         let (mut pending, mut seen, mut conditions) = (vec![(need, guards, guards)], FxHashSet::default(), Vec::new());
+        let mut add = |condition: Condition, place| match conditions
+            .iter_mut()
+            .find(|(known, own): &&mut (Condition, _)| *own == place && known.is_like(condition))
+        {
+            Some((known, _)) => *known = condition.min(*known),
+            None => conditions.push((condition, place)),
+        };
         while let Some((need, guards, place)) = pending.pop() {
-            match self.ledger.node(need) {
-                Node::Clause(condition) if !conditions.contains(&(condition, place)) => {
-                    conditions.push((condition, place))
+            let node = self.ledger.node(need);
+            if let (Node::Guard(guard), true) = (node, notes_guards)
+                && !self.ledger.of_guards.contains_key(&guard)
+            {
+                let own = self.conditions_through(need, Guards::NONE, false).into_iter().map(|found| found.0).collect();
+                self.ledger.of_guards.insert(guard, own);
+            }
+            match node {
+                Node::Clause(condition) => add(condition, place),
+                Node::Guard(guard) if let Some(known) = self.ledger.of_guards.get(&guard) => {
+                    known.iter().for_each(|&condition| add(condition, place))
                 }
-                node if need != Need::NOTHING && seen.insert((need, guards, place)) => {
-                    let is_on_edge = matches!(node, Node::Alternative(..));
-                    let guards = self.context(node, guards);
+                _ if need != Need::NOTHING && seen.insert((need, guards, place)) => {
+                    let (is_on_edge, guards) = (matches!(node, Node::Alternative(..)), self.context(node, guards));
                     pending.extend(
                         self.parts(need, guards)
                             .map(|(part, guards)| (part, guards, if is_on_edge { guards } else { place })),

@@ -182,8 +182,9 @@ impl Cfg {
     }
 
     fn find_dominators(&mut self) {
+        // The latest way in comes first, so that a long row of early exits is walked once.
         let dominators =
-            dominators(self.nodes.len(), |node| self.nodes[node].predecessors.iter().map(|from| from.index()));
+            dominators(self.nodes.len(), |node| self.nodes[node].predecessors.iter().rev().map(|from| from.index()));
         self.nodes
             .iter_mut()
             .zip(dominators)

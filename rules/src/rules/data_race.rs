@@ -138,7 +138,9 @@ fn races_at_any_length(scan: &Scan, slice: &Slice, pair: [AccessId; 2], seen: &O
         .causes
         .contains(Causes::ARGUMENT);
     let plan = || Plan { fill: seen.fill, group: seen.group, ..scan.plan(FEWEST, Effort::GLANCE) };
-    let is_same = |&(first, second): &(AccessId, AccessId)| pair == [first, second] || pair == [second, first];
+    // A short loop runs another copy of its body than a long one does.
+    let is_same =
+        |&(first, second): &(AccessId, AccessId)| first != second && (pair.contains(&first) || pair.contains(&second));
     !is_placed && pair[0] != pair[1] && scan.observe(slice, &plan()).run.races.keys().any(is_same)
 }
 

@@ -7,6 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::scan::Scan;
 
+/// How many of the nearest guards, and of the other accesses of one kind, an access is compared with.
+const MAX_COMPARED: usize = 48;
+
 const AXES: [char; 3] = ['x', 'y', 'z'];
 
 pub struct Suspicion {
@@ -53,6 +56,13 @@ pub fn gather(scan: &mut Scan) -> Vec<Suspicion> {
     let candidates: Vec<Candidate> =
         scan.accesses().filter_map(|access| candidate(scan, access, &mut by_guards)).collect();
     let unused = if candidates.is_empty() { None } else { unused_length(scan) };
+    let mut counts = FxHashMap::<_, usize>::default();
+    let is_among_first = |other: &&Candidate| {
+        let count = counts.entry((other.axes, other.guarded_axes)).or_default();
+        *count += 1;
+        other.guarded_axes != 0 && *count <= MAX_COMPARED
+    };
+    let guarded: Vec<&Candidate> = candidates.iter().filter(is_among_first).collect();
     let mut known: FxHashMap<(Expr, Guards), Option<(Expr, Evidence)>> = FxHashMap::default();
     let suspicions = candidates.iter().filter_map(|candidate| {
         let (size, evidence) = known
@@ -62,7 +72,7 @@ pub fn gather(scan: &mut Scan) -> Vec<Suspicion> {
                     .or_else(|| axis_twice(scan, candidate))
                     .or_else(|| swapped_extents(scan, candidate))
                     .or_else(|| either_axis(scan, candidate))
-                    .or_else(|| covers_other(scan, candidate, &candidates))
+                    .or_else(|| covers_other(scan, candidate, &guarded))
                     .or_else(|| {
                         unused.clone().and_then(|evidence| Some((unguarded_element(scan, candidate)?, evidence)))
                     })
@@ -127,7 +137,7 @@ fn candidate(
             .filter_map(|guard| Some((guard.expr, guard.comparison?)))
             .collect();
         let axes = tested.iter().fold(0, |axes, &(margin, _)| axes | group_axes(&scan.facts.algebra, margin));
-        (tested.into_iter().filter_map(|(margin, test)| limit(scan, margin, test)).collect(), axes)
+        (tested.into_iter().take(MAX_COMPARED).filter_map(|(margin, test)| limit(scan, margin, test)).collect(), axes)
     });
     let (_, width) = scan.facts.touched(access)?;
     let (end, axes) = (scan.facts.algebra.add(offset, width)?, group_axes(&scan.facts.algebra, offset));
@@ -264,7 +274,7 @@ fn either_axis(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence
     ))
 }
 
-fn covers_other(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> Option<(Expr, Evidence)> {
+fn covers_other(scan: &mut Scan, candidate: &Candidate, guarded: &[&Candidate]) -> Option<(Expr, Evidence)> {
     let open_axes = Some(candidate.axes & !candidate.guarded_axes).filter(|&axes| axes != 0)?;
     let algebra = &mut scan.facts.algebra;
     let content = algebra.content(candidate.offset);
@@ -274,7 +284,7 @@ fn covers_other(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> Op
         limit.slack == 0 && group_axes(algebra, limit.index) & open_axes != 0 && has_local_id(algebra, limit.index)
     };
     let mut guarded =
-        all.iter().filter(|other| other.axes == candidate.axes && other.guarded_axes & open_axes != 0).take(64);
+        guarded.iter().filter(|other| other.axes == candidate.axes && other.guarded_axes & open_axes != 0);
     let (other, missing) = guarded.find_map(|other| {
         let missing: Vec<Limit> = other.limits.iter().copied().filter(|limit| is_open(algebra, limit)).collect();
         (!missing.is_empty() && element_size(algebra, other, index).is_some()).then_some((other.access, missing))

@@ -1,0 +1,119 @@
+//! The clauses for shapes that shipped kernels are full of. The right value is the least that the kernel can do with.
+
+use kscan_analyzer::{Module, launch::Target};
+use kscan_rules::{Options, contract, scan_kernel};
+
+/// The sizes and limits that a kernel asks for, or `None` if it has an undecided access.
+///
+/// `%a` and `%b` point to buffers, `%n` is a length, and `%t` the local id. `STORE x` writes word `x` of `a`.
+fn clauses(code: &str) -> Option<Vec<String>> {
+    let store = |line: &str| match line.trim().strip_prefix("STORE ") {
+        Some(index) => format!("mad.wide.s32 %at, {index}, 4, %a; st.global.u32 [%at], 0;\n"),
+        None => format!("{line}\n"),
+    };
+    let ptx = format!(
+        ".version 8.0 .target sm_80 .address_size 64
+        .entry k(.param .u64 a, .param .u64 b, .param .u32 n) .reqntid 32 {{
+            .reg .b32 %n, %t, %r<8>; .reg .b64 %a, %b, %at, %d<8>; .reg .pred %p;
+            ld.param.u64 %a, [a]; ld.param.u64 %b, [b]; ld.param.u32 %n, [n]; mov.u32 %t, %tid.x;
+            {}
+        }}",
+        code.lines().map(store).collect::<String>()
+    );
+    let options = Options { target: &Target::default(), launches: &[], list_unknown: false };
+    let module = Module::parse(ptx.as_bytes()).unwrap();
+    let (contract, scan) = (contract(&module, 0, &options).unwrap(), scan_kernel(&module, 0, &options).unwrap());
+    assert_eq!(scan.accesses.global.unknown, contract.uncovered_accesses, "a scan and a contract must agree");
+    let texts = contract.clauses.into_iter().filter(|clause| !clause.against_wrapping).map(|clause| clause.text);
+    let is_routine = |text: &String| text.contains("aligned") || text.starts_with("workgroup ==");
+    (contract.uncovered_accesses == 0).then(|| texts.filter(|text| !is_routine(text)).collect())
+}
+
+#[track_caller]
+fn assert_needs(code: &str, expected: &[&str]) {
+    assert_eq!(clauses(code).expect("every access is decided"), expected);
+}
+
+#[test]
+fn a_binary_search_stays_inside_what_it_searches() {
+    let search = "mov.u32 %r0, 0; mov.u32 %r1, %n;
+        TOP: setp.le.s32 %p, %r1, 0; @%p ret;
+        shr.u32 %r2, %r1, 1; add.s32 %r3, %r0, %r2;
+        STORE %r3
+        setp.lt.u32 %p, %r3, %clock;
+        add.s32 %r4, %r3, 1; selp.b32 %r0, %r4, %r0, %p;
+        not.b32 %r5, %r2; add.s32 %r5, %r5, %r1; selp.b32 %r1, %r5, %r2, %p;
+        bra TOP;";
+    assert_needs(search, &["a >= 4 * n bytes"]);
+}
+
+#[test]
+fn a_loop_that_was_unrolled_by_its_trip_count_needs_no_more_than_its_length() {
+    let unrolled = "setp.ge.s32 %p, %t, %n; @%p ret;
+        not.b32 %r0, %t; add.s32 %r0, %r0, %n; shr.u32 %r1, %r0, 5; add.s32 %r1, %r1, 1; and.b32 %r1, %r1, 1;
+        mad.lo.s32 %r2, %r1, 32, %t;
+        setp.lt.u32 %p, %r0, 32; @%p ret;
+        TOP: add.s32 %r3, %r2, 32;
+        STORE %r3
+        add.s32 %r2, %r2, 64; setp.lt.s32 %p, %r2, %n; @%p bra TOP;";
+    assert_needs(unrolled, &["a >= 4 * n bytes"]);
+}
+
+#[test]
+fn a_loop_that_rounds_its_index_up_never_goes_below_zero() {
+    let rounding = "mov.u32 %r0, %t;
+        TOP: setp.ge.s32 %p, %r0, %n; @%p ret;
+        STORE %r0
+        add.s32 %r0, %r0, 5; rem.s32 %r1, %r0, 5; sub.s32 %r0, %r0, %r1; bra TOP;";
+    assert_needs(rounding, &["a >= 4 * n bytes"]);
+}
+
+#[test]
+fn a_division_that_takes_a_narrow_way_is_one_division() {
+    let divided = "cvt.s64.s32 %d0, %n; and.b64 %d1, %d0, -4294967296; setp.eq.s64 %p, %d1, 0; @%p bra NARROW;
+        div.s64 %d2, %d0, 7; bra JOIN;
+        NARROW: div.u32 %r0, %n, 7; cvt.u64.u32 %d2, %r0;
+        JOIN: mad.lo.s64 %at, %d2, 4, %a; st.global.u32 [%at], 0;";
+    assert_needs(divided, &["a >= 4 * floor(n / 7) + 4 bytes"]);
+}
+
+#[test]
+fn each_object_of_a_chosen_pointer_gets_its_clause() {
+    let chosen = "setp.eq.u32 %p, %n, 3; selp.b64 %d0, %a, %b, %p; st.global.u32 [%d0+8], 0;";
+    assert_needs(chosen, &["a >= 12 bytes if n == 3", "b >= 12 bytes if n != 3"]);
+}
+
+#[test]
+fn an_optional_pointer_must_be_given_unless_the_kernel_checks() {
+    let optional = "setp.ne.u64 %p, %a, 0; mad.wide.u32 %d0, %t, 4, %a; selp.b64 %d0, %d0, 0, %p;";
+    let checked = format!("{optional} setp.eq.u64 %p, %d0, 0; @%p ret; st.global.u32 [%d0], 0;");
+    assert_needs(&checked, &["a >= 128 bytes if a != 0"]);
+    assert_needs(&format!("{optional} st.global.u32 [%d0], 0;"), &["a >= 128 bytes if a != 0", "a != 0"]);
+}
+
+#[test]
+fn only_a_table_of_all_bytes_is_sized_by_the_width_of_its_index() {
+    let load = |width: u8| format!("ld.global.u{width} %r0, [%b];\n");
+    assert_needs(&(load(8) + "STORE %r0"), &["a >= 1024 bytes", "b >= 1 bytes"]);
+    assert_eq!(clauses(&(load(16) + "STORE %r0")), None);
+    assert_eq!(clauses(&(load(8) + "mul.lo.s32 %r0, %r0, %n;\nSTORE %r0")), None);
+}
+
+#[test]
+fn a_short_loop_over_a_private_array_is_written_out() {
+    let product = ".local .align 4 .b8 sides[8]; st.local.u32 [sides], %n; st.local.u32 [sides+4], 3;
+        mov.u32 %r0, 1; mov.u32 %r1, 0;
+        TOP: mov.u64 %d0, sides; mad.wide.u32 %d1, %r1, 4, %d0; ld.local.u32 %r2, [%d1]; mul.lo.s32 %r0, %r0, %r2;
+        add.s32 %r1, %r1, 1; setp.lt.u32 %p, %r1, 2; @%p bra TOP;
+        setp.ge.u32 %p, %t, %r0; @%p ret;
+        STORE %t";
+    assert_needs(product, &["a >= 4 * min(32, 3 * n) bytes"]);
+}
+
+#[test]
+fn a_reference_to_either_of_two_slots_leaves_the_other_slots_in_registers() {
+    let either = ".local .align 8 .b8 frame[16]; st.local.u64 [frame], %a; st.local.u64 [frame+8], 0;
+        mov.u64 %d0, frame; setp.lt.u32 %p, %t, %n; @%p bra JOIN; add.s64 %d0, %d0, 8;
+        JOIN: ld.local.u32 %r0, [%d0]; ld.local.u64 %d1, [frame]; st.global.u32 [%d1], %r0;";
+    assert_needs(either, &["a >= 4 bytes"]);
+}
