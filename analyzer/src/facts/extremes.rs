@@ -11,12 +11,12 @@ const MAX_NESTING: u32 = 3;
 
 impl Algebra {
     pub(super) fn extreme(&mut self, a: Expr, b: Expr, is_min: bool) -> Option<Expr> {
-        // Only formulas are read by people, and worth a longer look.
-        let depth = if self.is_formula(a) && self.is_formula(b) { MAX_NESTING } else { 0 };
+        let are_formulas = self.is_formula(a) && self.is_formula(b);
+        let depth = if are_formulas && self.is_read { MAX_NESTING } else { 0 };
         if let Some(lesser) = [(a, b), (b, a)].into_iter().find(|&(x, y)| self.is_at_most(x, y, depth)) {
             return Some(if is_min { lesser.0 } else { lesser.1 });
         }
-        let (a, b) = if depth > 0 && b < a { (b, a) } else { (a, b) };
+        let (a, b) = if are_formulas && b < a { (b, a) } else { (a, b) };
         let (x, y, trailing_zeros) = (self.range(a), self.range(b), self.trailing_zeros(a).min(self.trailing_zeros(b)));
         let (kind, range) = match is_min {
             true => (AtomKind::Min(a, b), Interval::new(x.low.min(y.low), x.high.min(y.high))),

@@ -97,7 +97,7 @@ impl<'a> Facts<'a> {
         Self {
             kernel,
             setting,
-            algebra: Algebra::new(room),
+            algebra: Algebra::new(room, purpose == Purpose::Contract),
             body,
             purpose,
             symbols: vec![None; body.insts.len()],

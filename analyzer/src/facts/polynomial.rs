@@ -57,6 +57,8 @@ pub struct Algebra {
     pub(super) varying_atoms: u32,
     /// The marks of counters and carried values.
     pub(super) loop_atoms: u64,
+    /// Whether people will read the formulas, which makes it worth time to keep them short.
+    pub(super) is_read: bool,
     terms: Vec<Term>,
     sums: Vec<Sum>,
     table: HashTable<u32>,
@@ -122,7 +124,7 @@ fn spread(hash: u32) -> u64 {
 
 impl Algebra {
     /// With room for about so many sums.
-    pub(super) fn new(room: usize) -> Self {
+    pub(super) fn new(room: usize, is_read: bool) -> Self {
         let mut sums = Vec::with_capacity(2 * room);
         sums.push(Sum {
             start: 0,
@@ -136,6 +138,7 @@ impl Algebra {
             negated: 0,
         });
         Self {
+            is_read,
             atoms: Vec::with_capacity(room / 2),
             marks: Vec::with_capacity(room / 2),
             varying_atoms: 0,
