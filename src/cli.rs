@@ -27,6 +27,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Scan, then replay each finding on a device
     Confirm(ConfirmArgs),

@@ -155,13 +155,21 @@ impl Facts<'_> {
         if let Some(&known) = self.guards.relevant.get(&key) {
             return known;
         }
-        let tree = &self.guards;
         let (mut reach, mut before) = (key.1, !key.1);
         while std::mem::replace(&mut before, reach) != reach {
-            for node in tree.ancestors(guards).take(4 * MAX_RELEVANT) {
+            for node in self.guards.ancestors(guards).take(4 * MAX_RELEVANT) {
                 reach |= if node.limits & reach != 0 { node.reach } else { 0 };
             }
         }
+        // Many expressions lead to the same atoms in the end.
+        let known = self.guards.relevant.get(&(guards, reach)).copied();
+        let relevant = known.unwrap_or_else(|| self.about_marks(guards, reach));
+        self.guards.relevant.extend([(key, relevant), ((guards, reach), relevant)]);
+        relevant
+    }
+
+    fn about_marks(&mut self, guards: Guards, reach: u64) -> Guards {
+        let tree = &self.guards;
         let is_kept = |node: &&TreeNode| match node.item {
             Item::Guard(_) => node.limits & reach != 0 || node.reach == 0,
             Item::Given(..) => false,
@@ -173,13 +181,11 @@ impl Facts<'_> {
             kept.extend((!kept.contains(&node.item)).then_some(node.item));
         }
         let is_unbroken = kept.iter().copied().eq(tree.items(guards).take(MAX_RELEVANT));
-        let relevant = if is_unbroken {
+        if is_unbroken {
             guards
         } else {
             kept.into_iter().rev().fold(Guards::NONE, |guards, item| self.push(guards, item))
-        };
-        self.guards.relevant.insert(key, relevant);
-        relevant
+        }
     }
 
     /// `guards` without the nearest ones that can eliminate no atom with these marks.

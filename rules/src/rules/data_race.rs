@@ -32,9 +32,11 @@ barrier();
 ```
 
 It is an error at a stated workgroup size. It is a warning at a size that the kernel's bounds, default constants or
-arrays suggest, where an unstated length decides only how many invocations take part, and for an index from loaded data when there are more invocations than places or when it reads a table
-that others are still filling. Two atomics do not
-race, nor do writes of the same value. A race within one subgroup is a note, as it is safe where that runs in lockstep.
+arrays suggest, and where an unstated length decides only how many invocations take part. An index from loaded data
+gives a warning if there are more invocations than places, or if it reads a table that others are still filling.
+
+Two atomics do not race, nor do writes of the same value. A race within one subgroup is a note, as it is safe where
+that runs in lockstep.
 ",
 };
 
