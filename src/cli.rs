@@ -26,6 +26,7 @@ pub struct Cli {
     pub color: ColorChoice,
 }
 
+// Deferred, since building every subcommand slows the start of each scan.
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
@@ -46,7 +47,8 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Which kernels a command works on, and what is known about their launch.
+// Which kernels a command works on, and what is known about their launch. As a doc comment, this would replace the
+// summary of each deferred subcommand that has these arguments.
 #[derive(Args)]
 pub struct KernelArgs {
     /// Modules, libraries, executables or folders; `-` is standard input

@@ -97,6 +97,17 @@ fn colour_is_off_in_a_pipe_and_under_no_color() {
 }
 
 #[test]
+fn each_command_has_the_summary_that_the_list_gives_it() {
+    let help = reduce("--help").stdout;
+    let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
+    let commands: Vec<_> = listed.map_while(|line| line.trim().split_once(' ')).collect();
+    assert!(commands.len() > 5, "{help}");
+    for (command, summary) in commands.into_iter().filter(|&(command, _)| command != "help") {
+        reduce(&format!("{command} --help")).expect(0, summary.trim()).expect(0, "--color");
+    }
+}
+
+#[test]
 fn completions_know_the_options_and_the_rules() {
     for shell in ["bash", "zsh", "fish"] {
         reduce(&format!("completions {shell}")).expect(0, "write-baseline").expect(0, "data-race");
