@@ -11,11 +11,15 @@ type Location = [u64; 3];
 
 impl PtxModule<'_> {
     pub(super) fn line_number(&self, position: u32) -> u32 {
-        memchr::memchr_iter(b'\n', &self.text[..position as usize]).count() as u32 + 1
+        let ends = self.line_ends.get_or_init(|| memchr::memchr_iter(b'\n', self.text).map(|end| end as u32).collect());
+        ends.partition_point(|&end| end < position) as u32 + 1
     }
 
     /// The source line of the instruction at `position`, then those of the calls that it was inlined from.
     pub(crate) fn source_lines(&self, position: u32) -> Vec<SourceLine> {
+        if self.files.is_empty() {
+            return Vec::new();
+        }
         let position = position as usize;
         let bodies = self.functions.iter().filter_map(|function| function.body.clone());
         let Some(body) =

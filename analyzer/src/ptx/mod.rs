@@ -9,6 +9,7 @@ pub mod opcode;
 pub mod statements;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
@@ -26,6 +27,8 @@ pub struct PtxModule<'a> {
     /// The function of each entry.
     kernels: Vec<u32>,
     files: FxHashMap<u64, &'a [u8]>,
+    /// Where each line ends, once a report needs the number of one.
+    line_ends: OnceLock<Vec<u32>>,
     /// The architecture that `.target` names, and where.
     target: Option<(Arch, u32)>,
     pub address_width: u8,
@@ -68,6 +71,7 @@ impl<'a> PtxModule<'a> {
             entries: Vec::new(),
             kernels: Vec::new(),
             files: FxHashMap::default(),
+            line_ends: OnceLock::new(),
             target: None,
             address_width: 32,
         };

@@ -46,6 +46,9 @@ impl SpirvModule<'_> {
 
     /// The source line of the instruction at `position`, then those of the calls that it was inlined from.
     pub(crate) fn source_lines(&self, position: u32) -> Vec<SourceLine> {
+        if !self.has_strings {
+            return Vec::new();
+        }
         let blocks_before = self.blocks.partition_point(|block| block.label <= position) as u32;
         let function = self.functions.partition_point(|function| function.end < blocks_before);
         let Some(blocks) = self.functions.get(function).filter(|blocks| blocks.start < blocks_before) else {
@@ -134,12 +137,12 @@ impl SpirvModule<'_> {
 
     /// The instructions at `positions`, which are in order, as an assembler would show them.
     pub(crate) fn listing(&self, positions: &[u32]) -> Vec<ListingLine> {
-        let last = positions.last().copied().unwrap_or(0);
-        let numbered = self.instructions().take_while(|inst| inst.position <= last).zip(1..);
-        numbered
-            .filter(|(inst, _)| positions.contains(&inst.position))
-            .map(|(inst, number)| ListingLine { number, text: self.disassemble(inst) })
-            .collect()
+        let starts = self.starts.get_or_init(|| self.instructions().map(|inst| inst.position).collect());
+        let line = |position: &u32| {
+            let number = starts.binary_search(position).ok()? as u32 + 1;
+            Some(ListingLine { number, text: self.disassemble(Instruction::at(&self.words, *position)?) })
+        };
+        positions.iter().filter_map(line).collect()
     }
 
     fn disassemble(&self, inst: Instruction) -> String {

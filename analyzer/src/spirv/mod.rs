@@ -9,6 +9,7 @@ pub mod words;
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 use spirv::{Capability, Decoration, Op};
@@ -43,6 +44,8 @@ pub struct SpirvModule<'a> {
     has_memory_barrier: bool,
     /// Without an `OpString` there is no line information.
     has_strings: bool,
+    /// Where each instruction starts, once a report needs the number of one.
+    starts: OnceLock<Vec<u32>>,
     is_kernel: bool,
     pointer_width: u8,
 }
@@ -139,6 +142,7 @@ impl<'a> SpirvModule<'a> {
             workgroup_size: None,
             has_memory_barrier: false,
             has_strings: false,
+            starts: OnceLock::new(),
             is_kernel: false,
             pointer_width: 0,
         };
