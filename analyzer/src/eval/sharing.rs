@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-
 use smallvec::SmallVec;
 
 use super::access::Footprint;

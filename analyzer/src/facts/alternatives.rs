@@ -4,7 +4,7 @@ use super::Facts;
 use super::assess::{Check, Way};
 use super::atom::{AtomKind, Traits};
 use super::guards::{Edge, Guards, Item};
-use super::needs::{Basis, Need, Node};
+use super::needs::{Need, Node};
 use super::polynomial::Monomial;
 use super::values::Symbol;
 use crate::ir::{AccessId, Op};
@@ -45,8 +45,7 @@ impl Facts<'_> {
                     let guards = self.guards_on(access, edges);
                     let (_, needs, basis) =
                         self.established(guards, |facts| Some(((), facts.rule_out(edge, guards)?)))?;
-                    let check = if basis.contains(Basis::CLAUSES) { Check::Conditional(needs) } else { Check::Proved };
-                    checks[0] = self.both_checks(checks[0], check);
+                    checks[0] = self.both_checks(checks[0], Check::passed(needs, basis));
                     continue;
                 }
                 None => self.check_alternatives(access, address, &all_edges)?,

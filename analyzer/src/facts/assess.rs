@@ -56,6 +56,13 @@ pub enum Undecided {
     Budget,
 }
 
+impl Check {
+    /// The check whose needs have been established, on this basis.
+    pub(super) fn passed(needs: Need, basis: Basis) -> Self {
+        if basis.contains(Basis::CLAUSES) { Self::Conditional(needs) } else { Self::Proved }
+    }
+}
+
 impl Undecided {
     pub fn describe(self) -> &'static str {
         match self {
@@ -197,8 +204,7 @@ impl Facts<'_> {
             {
                 Err(Undecided::Data)
             }
-            (_, needs, basis) if basis.contains(Basis::CLAUSES) => Ok(Check::Conditional(needs)),
-            _ => Ok(Check::Proved),
+            (_, needs, basis) => Ok(Check::passed(needs, basis)),
         }
     }
 
@@ -216,7 +222,11 @@ impl Facts<'_> {
 
     /// Whether a size is one that the kernel never asks for, so that no bound could prove an access to fit.
     fn is_left_to_host(&self, size: Expr) -> bool {
-        matches!(self.algebra.kind(size), Some(AtomKind::Size(object)) if !self.read_sizes.contains(&object))
+        self.algebra.kind(size).is_some_and(|kind| self.is_unread_size(kind))
+    }
+
+    pub(super) fn is_unread_size(&self, kind: AtomKind) -> bool {
+        matches!(kind, AtomKind::Size(object) if !self.read_sizes.contains(&object))
     }
 
     /// Shows that a clause makes an access fit, where that is quicker than finding the clause.
@@ -301,8 +311,7 @@ impl Facts<'_> {
         }
         let guards = self.guards_of(access.block);
         match self.established(guards, |_| Some(((), needs))) {
-            Some((_, needs, basis)) if basis.contains(Basis::CLAUSES) => Check::Conditional(needs),
-            Some(_) => Check::Proved,
+            Some((_, needs, basis)) => Check::passed(needs, basis),
             None => Check::Unknown(Undecided::NoUpperBound),
         }
     }

@@ -66,7 +66,7 @@ impl Facts<'_> {
         self.upper(expr, guards, ROUGH)
     }
 
-    /// The same, for a caller that takes the needs on trust.
+    /// An upper bound for a caller that takes the needs on trust.
     pub fn supposed_bound(&mut self, expr: Expr, guards: Guards) -> Option<Expr> {
         self.upper_bound(expr, guards).map(|bound| bound.formula)
     }
@@ -220,7 +220,7 @@ impl Facts<'_> {
             let bound = self.by_definition(goal);
             best = self.lesser(best, bound);
         }
-        best.map(|bound| Bound { needs: self.ledger.both(bound.needs, needs), ..bound })
+        best.map(|bound| self.resting_on(bound, needs))
     }
 
     /// `by * (x / by) + x % by` is `x`, though the bounds of its parts do not show it.
@@ -246,9 +246,14 @@ impl Facts<'_> {
         Some(Symbol { expr: algebra.add_product(rest, weight, dividend)?, needs })
     }
 
+    pub(super) fn resting_on(&mut self, bound: Bound, needs: Need) -> Bound {
+        Bound { needs: self.ledger.both(bound.needs, needs), ..bound }
+    }
+
+    /// The same, for needs that are checked under `guards` wherever the bound is used.
     pub(super) fn needing(&mut self, bound: Bound, needs: Need, guards: Guards) -> Bound {
         let pinned = self.ledger.need(Node::Under(needs, guards));
-        Bound { needs: self.ledger.both(bound.needs, pinned), ..bound }
+        self.resting_on(bound, pinned)
     }
 
     /// The guards that limit the goal's atom in the direction that matters.
@@ -356,11 +361,11 @@ impl Facts<'_> {
                     .is_formula(divisor)
                     .then(|| self.require_formula(divisor.plus(-1)?, goal.guards))??;
                 let bound = self.algebra.quotient(limit, divisor).and_then(|limit| self.limited(goal, limit))?;
-                Bound { needs: self.ledger.both(bound.needs, is_positive), ..bound }
+                self.resting_on(bound, is_positive)
             }
         };
         let used = if guard.needs == Need::NOTHING { Need::NOTHING } else { self.ledger.need(Node::Guard(id)) };
-        Some(Bound { needs: self.ledger.both(bound.needs, used), ..bound })
+        Some(self.resting_on(bound, used))
     }
 
     /// Goes on from `sign * atom <= limit`.

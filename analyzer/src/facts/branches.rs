@@ -221,7 +221,11 @@ impl Facts<'_> {
     }
 
     pub(super) fn ordering_symbol(&mut self, comparison: Value, truth: bool) -> Option<Symbol> {
-        let (low, high, gap) = self.ordered(comparison, truth)?;
+        self.ordered(comparison, truth).and_then(|order| self.margin_of(order))
+    }
+
+    /// What is not negative where `low + gap <= high`.
+    fn margin_of(&mut self, (low, high, gap): (Symbol, Symbol, i64)) -> Option<Symbol> {
         self.combined(high, low, |algebra, high, low| algebra.sub(high, low)?.plus(-gap))
     }
 
@@ -268,7 +272,7 @@ impl Facts<'_> {
         comparison: Value,
         test: Test,
     ) -> Option<Guards> {
-        let margin = self.combined(high, low, |algebra, high, low| algebra.sub(high, low)?.plus(-gap))?;
+        let margin = self.margin_of((low, high, gap))?;
         let mut guards = self.with_guard(guards, margin, Some(comparison), test);
         // A difference that is shown not to be negative has not wrapped.
         if let Some(AtomKind::Wrapped { of, width, is_signed: false }) = self.algebra.kind(high.expr)
@@ -276,7 +280,7 @@ impl Facts<'_> {
         {
             let shown = self.ledger.need(Node::Provable(of));
             let inner = Symbol { expr: of, needs: self.ledger.both(high.needs, shown) };
-            let margin = self.combined(inner, low, |algebra, high, low| algebra.sub(high, low)?.plus(-gap))?;
+            let margin = self.margin_of((low, inner, gap))?;
             guards = self.with_guard(guards, margin, Some(comparison), test);
         }
         // One unsigned test `x - a < b` bounds `x` on both sides.

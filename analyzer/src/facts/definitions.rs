@@ -78,7 +78,7 @@ impl Facts<'_> {
             && end >= 127
             && !matches!(atom.kind, AtomKind::Remainder { .. } | AtomKind::Min(..) | AtomKind::AtMost(..));
         let width = if is_raw { self.ledger.need(Node::DataWidth) } else { Need::NOTHING };
-        Some(Bound { needs: self.ledger.both(bound.needs, width), ..bound })
+        Some(self.resting_on(bound, width))
     }
 
     fn by_either(&mut self, goal: Goal, a: Expr, b: Expr) -> Option<Bound> {
@@ -173,7 +173,7 @@ impl Facts<'_> {
             |dividend| {
                 let end = self.algebra.scale(dividend.formula, goal.sign)?;
                 let bound = self.algebra.quotient(end, by).and_then(|quotient| self.replaced(goal, quotient))?;
-                Some(Bound { needs: self.ledger.both(bound.needs, dividend.needs), ..bound })
+                Some(self.resting_on(bound, dividend.needs))
             },
         );
         self.lesser(apart, together)
@@ -192,7 +192,7 @@ impl Facts<'_> {
             }
         }?;
         let (bound, needs) = (self.replaced(goal, value)?, self.ledger.both(dividend.unwrap_or_default(), divisor));
-        Some(Bound { needs: self.ledger.both(bound.needs, needs), ..bound })
+        Some(self.resting_on(bound, needs))
     }
 
     /// Wrapping cannot raise a value that is not below the type's range, nor lower one that is not above it.
@@ -201,7 +201,7 @@ impl Facts<'_> {
         let margin = if goal.sign > 0 { of.plus(-low) } else { self.algebra.sub(Expr::of(high), of) }?;
         let (needs, bound) = (self.require(margin, goal.guards)?, self.replaced(goal, of)?);
         let needs = self.ledger.need(Node::NoWrap(needs));
-        Some(Bound { needs: self.ledger.both(bound.needs, needs), ..bound })
+        Some(self.resting_on(bound, needs))
     }
 
     fn by_arms(&mut self, goal: Goal, value: Value) -> Option<Bound> {

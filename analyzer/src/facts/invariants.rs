@@ -66,14 +66,12 @@ impl Facts<'_> {
             let bound = self.upper(later, guards, goal.aim)?;
             worst = Some(worst.map_or(Some(bound), |worst| self.greater(worst, bound))?);
         }
-        let entering = match *self.kernel.cfg.predecessors(header) {
-            [only, next, ..] if next >= header => {
-                self.with_carried_in(goal.guards, goal.guards, Edge::Flow(only, header))
-            }
-            _ => goal.guards,
+        let entering = match self.kernel.cfg.only_entry(header) {
+            Some(only) => self.with_carried_in(goal.guards, goal.guards, Edge::Flow(only, header)),
+            None => goal.guards,
         };
         let first = self.upper(first, entering, goal.aim)?;
-        let first = Bound { needs: self.ledger.both(first.needs, never), ..first };
+        let first = self.resting_on(first, never);
         worst.map_or(Some(first), |worst| self.greater_under(first, worst, goal.guards))
     }
 
@@ -106,7 +104,7 @@ impl Facts<'_> {
             worst = Some(worst.map_or(Some(bound), |worst| self.greater(worst, bound))?);
         }
         let (own, bound) = (worst?, self.limited(goal, worst?.formula)?);
-        Some(Bound { needs: self.ledger.both(bound.needs, own.needs), ..bound })
+        Some(self.resting_on(bound, own.needs))
     }
 
     /// What an operand of a carried phi makes its atom.
@@ -119,15 +117,14 @@ impl Facts<'_> {
     /// A carried value may never turn back from its start, or at least never go below zero.
     pub(super) fn by_invariant(&mut self, goal: Goal, phi: Value, is_signed: bool) -> Option<Bound> {
         let (header, incoming) = self.incoming(phi);
-        let is_entered_once = matches!(*self.kernel.cfg.predecessors(header), [_, second, ..] if second >= header);
-        let start = is_entered_once.then(|| self.carried_number(phi, incoming[0].0, is_signed)).flatten();
+        let start = self.kernel.cfg.only_entry(header).and_then(|_| self.carried_number(phi, incoming[0].0, is_signed));
         let zero =
             (goal.sign < 0 && is_signed && start.is_none_or(|start| start.expr != Expr::of(0))).then(Symbol::default);
         let atom = self.algebra.of_atom(goal.atom);
         [start, zero].into_iter().flatten().find_map(|limit| {
             let margin = self.algebra.sub(limit.expr, atom).and_then(|gap| self.algebra.scale(gap, goal.sign))?;
             let (needs, bound) = (self.invariant(margin)?, self.replaced(goal, limit.expr)?);
-            Some(Bound { needs: self.ledger.both(bound.needs, needs), ..bound })
+            Some(self.resting_on(bound, needs))
         })
     }
 

@@ -1,6 +1,6 @@
 //! What it takes for an expression not to be negative: a proof, or a clause.
 
-use super::atom::{AtomId, AtomKind, Traits};
+use super::atom::Traits;
 use super::bounds::{ASTRONOMIC, NUMBER, QUERY_STEPS};
 use super::estimate::Launches;
 use super::guards::Guards;
@@ -140,13 +140,9 @@ impl Facts<'_> {
                 .atoms()
                 .any(|atom| self.guards.about(guards, atom).any(|guard| limits(self.guards[guard].expr)))
         };
-        let is_size =
-            |atom: AtomId| matches!(algebra[atom].kind, AtomKind::Size(object) if !self.read_sizes.contains(&object));
-        let is_plain = |atom: AtomId| matches!(algebra[atom].kind, AtomKind::Given(_) | AtomKind::Builtin(_));
         // That a sum of arguments stays below the limit of its type is for the host to say.
         let is_type_limit = i128::from(formula.constant) > ASTRONOMIC;
-        algebra.atoms_of(formula).any(is_size)
-            || (is_type_limit || algebra.atoms_of(formula).all(is_plain))
-                && !algebra.terms(formula).iter().any(is_guarded)
+        algebra.atoms_of(formula).any(|atom| self.is_unread_size(algebra[atom].kind))
+            || (is_type_limit || algebra.is_plain(formula)) && !algebra.terms(formula).iter().any(is_guarded)
     }
 }

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use rustc_hash::FxHashMap;
 
 use super::Facts;
-use super::atom::{AtomKind, Traits};
+use super::atom::Traits;
 use super::polynomial::{Expr, Term};
 use crate::launch::Setting;
 
@@ -66,11 +66,9 @@ impl Facts<'_> {
     /// Whether a bound such as `n` makes one such as `n` rounded up to whole tiles not worth stating.
     pub(super) fn makes_redundant(&mut self, plain: Expr, other: Expr) -> bool {
         let algebra = &self.algebra;
-        let is_plain = |expr| {
-            algebra.atoms_of(expr).all(|atom| matches!(algebra[atom].kind, AtomKind::Given(_) | AtomKind::Builtin(_)))
-        };
         let is_much_shorter = algebra.length(other) > LONG && algebra.length(plain) < algebra.length(other);
-        let is_simpler = (is_plain(plain) && !is_plain(other) || is_much_shorter) && plain.as_constant().is_none();
+        let is_simpler =
+            (algebra.is_plain(plain) && !algebra.is_plain(other) || is_much_shorter) && plain.as_constant().is_none();
         is_simpler
             && [1, 2].into_iter().all(|which| {
                 self.ordinary_value(plain, which)

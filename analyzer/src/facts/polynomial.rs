@@ -176,6 +176,11 @@ impl Algebra {
         !self.traits(expr).contains(Traits::VARYING)
     }
 
+    /// Whether it has only given values and built-ins, and no quotient, minimum or other derived atom.
+    pub(super) fn is_plain(&self, expr: Expr) -> bool {
+        self.atoms_of(expr).all(|atom| matches!(self[atom].kind, AtomKind::Given(_) | AtomKind::Builtin(_)))
+    }
+
     pub(super) fn signature(&self, expr: Expr) -> u64 {
         self.sums[expr.sum as usize].signature
     }

@@ -5,7 +5,7 @@
 
 use super::Facts;
 use super::atom::{AtomId, AtomKind, Traits};
-use super::needs::{Need, Node};
+use super::needs::Node;
 use super::polynomial::{Algebra, Expr};
 use super::values::Symbol;
 use crate::ir::BlockId;
@@ -52,7 +52,7 @@ impl Facts<'_> {
         let rounds = algebra.quotient(trips, Expr::of(unrolled))?.plus(-1)?;
         let expr = algebra.sub(rounds, counter)?;
         let runs = self.ledger.need(Node::Provable(rounds));
-        let at_start = [needs, runs].into_iter().fold(Need::NOTHING, |all, need| self.ledger.both(all, need));
+        let at_start = self.ledger.both(needs, runs);
         let tested = self.ledger.need(Node::AtEnd(margin.needs, latch));
         Some(Symbol { expr, needs: self.ledger.both(at_start, tested) })
     }

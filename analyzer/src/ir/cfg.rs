@@ -216,6 +216,14 @@ impl Cfg {
         self.predecessors(header).iter().copied().filter(move |&from| from >= header)
     }
 
+    /// The block from which the loop at `header` is entered, if there is only one.
+    pub fn only_entry(&self, header: BlockId) -> Option<BlockId> {
+        match *self.predecessors(header) {
+            [only, next, ..] if next >= header => Some(only),
+            _ => None,
+        }
+    }
+
     pub fn dominator(&self, block: BlockId) -> Option<BlockId> {
         self.nodes[block.index()].dominator
     }

@@ -98,10 +98,10 @@ fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen: &Ob
     // Loaded indices may all differ, unless there are more invocations than places for them.
     let places = race.samples[1].end.map(|end| end as u64 / race.samples[1].width.max(1));
     if causes.intersects(Causes::DATA | Causes::CLAMPED_DATA) {
-        let is_crowded = places.is_some_and(|places| places < race.participants.into())
-            && pair.iter().all(|&access| is_unconditional_on_data(scan, access));
-        let races_anywhere = || reads_table_being_filled(scan, slice, pair, seen);
-        causes = if is_crowded || races_anywhere() {
+        let is_crowded = places.is_some_and(|places| places < race.participants.into());
+        let races_on_any_data = pair.iter().all(|&access| is_unconditional_on_data(scan, access))
+            && (is_crowded || reads_table_being_filled(scan, slice, pair, seen));
+        causes = if races_on_any_data {
             causes.difference(Causes::DATA) | Causes::CLAMPED_DATA
         } else {
             causes | Causes::DATA
@@ -147,12 +147,7 @@ fn races_at_any_length(scan: &Scan, slice: &Slice, pair: [AccessId; 2], seen: &O
 }
 
 /// Whether a read at a loaded index meets a write at a computed one, at both ends of the index's range and between.
-fn reads_table_being_filled(
-    scan: &Scan,
-    slice: &Slice,
-    pair @ [write, read]: [AccessId; 2],
-    seen: &Observation,
-) -> bool {
+fn reads_table_being_filled(scan: &Scan, slice: &Slice, [write, read]: [AccessId; 2], seen: &Observation) -> bool {
     let is_computed = !Dependence::of_access(scan.kernel, scan.stated, write, &[])
         .causes
         .intersects(Causes::DATA | Causes::CLAMPED_DATA);
@@ -160,10 +155,7 @@ fn reads_table_being_filled(
         let run = scan.observe(slice, &Plan { fill: Fill::Word(word), ..seen.plan(Effort::GLANCE) }).run;
         run.races.iter().any(|(&(_, later), race)| later == read && !race.is_lockstep)
     };
-    is_computed
-        && !scan.kernel.body.accesses[read].writes()
-        && pair.iter().all(|&access| is_unconditional_on_data(scan, access))
-        && [0, u32::MAX, 0x5555_5555].into_iter().all(races_with)
+    is_computed && !scan.kernel.body.accesses[read].writes() && [0, u32::MAX, 0x5555_5555].into_iter().all(races_with)
 }
 
 /// The tests before an access that may part a workgroup. One that leads to a barrier as well is the same for all of it.
