@@ -3,8 +3,9 @@
 use super::Facts;
 use super::assess::{Check, Way};
 use super::atom::Traits;
+use super::monomial::{Monomial, Term};
 use super::needs::{Basis, Condition, Need, Node};
-use super::polynomial::{Expr, Monomial, Term, Terms};
+use super::polynomial::{Expr, Terms};
 use super::values::Symbol;
 use crate::ir::{Access, BinaryOp, ObjectId, ObjectKind, Op, UnaryOp, Value};
 
@@ -76,11 +77,7 @@ impl Facts<'_> {
         let mut factors: Vec<(Monomial, Terms)> = Vec::new();
         for term in self.algebra.all_terms(residue) {
             let part = |is_varying| {
-                Monomial::from_atoms(
-                    term.monomial
-                        .atoms()
-                        .filter(|&atom| self.algebra[atom].traits.contains(Traits::VARYING) == is_varying),
-                )
+                Monomial::from_atoms(term.monomial.atoms().filter(|&atom| atom.is_varying() == is_varying))
             };
             let (varying, fixed) = (part(true)?, part(false)?);
             let known_zeros: u32 = varying.atoms().map(|atom| u32::from(self.algebra[atom].trailing_zeros)).sum();
@@ -92,7 +89,7 @@ impl Facts<'_> {
         }
         let mut needs = Need::NOTHING;
         for (_, terms) in factors {
-            let formula = self.algebra.collect(terms, 0).filter(|formula| {
+            let formula = self.algebra.collect(&terms, 0).filter(|formula| {
                 formula.as_constant().is_none() && !self.algebra.traits(*formula).contains(Traits::ADDRESS)
             })?;
             let clause = self.ledger.need(Node::Clause(Condition::MultipleOf(formula, alignment)));

@@ -4,8 +4,8 @@ use super::Facts;
 use super::assess::{Check, Way};
 use super::atom::{AtomKind, Traits};
 use super::guards::{Edge, Guards, Item};
+use super::monomial::Monomial;
 use super::needs::{Need, Node};
-use super::polynomial::Monomial;
 use super::values::Symbol;
 use crate::ir::{AccessId, Op};
 

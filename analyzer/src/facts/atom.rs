@@ -1,19 +1,20 @@
 //! The unknowns that polynomials are made of, and the operations that give new ones.
 
+use std::hash::BuildHasher;
+
 use bitflags::bitflags;
+use rustc_hash::FxBuildHasher;
 
 use super::interval::Interval;
+use super::monomial::AtomId;
 use super::needs::Need;
 use super::polynomial::{Algebra, Expr};
 use super::samples::Samples;
+use super::sums::SumId;
 use crate::ir::{BlockId, Builtin, ObjectId, Value};
 
 /// An atom that can be larger than this may well overflow whatever it is added to.
 pub(super) const SMALL: i128 = 1 << 24;
-
-/// One more than an index into the atoms.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AtomId(pub(super) u16);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Atom {
@@ -113,19 +114,15 @@ pub(super) struct Marks {
     /// How many names and numbers it takes to write out.
     pub length: u16,
     pub samples: Samples,
-}
-
-impl AtomId {
-    pub(super) fn signature(self) -> u64 {
-        1 << (self.0 % 64)
-    }
+    /// The sum of just this atom.
+    pub alone: SumId,
 }
 
 impl std::ops::Index<AtomId> for Algebra {
     type Output = Atom;
 
     fn index(&self, atom: AtomId) -> &Atom {
-        &self.atoms[usize::from(atom.0) - 1]
+        &self.atoms[atom.index()]
     }
 }
 
@@ -135,8 +132,8 @@ impl Algebra {
         (self[atom].rank, atom)
     }
 
-    pub(super) fn marks(&self, atom: AtomId) -> Marks {
-        self.marks[usize::from(atom.0) - 1]
+    pub(super) fn marks(&self, atom: AtomId) -> &Marks {
+        &self.marks[atom.index()]
     }
 
     pub(super) fn length(&self, expr: Expr) -> u16 {
@@ -157,27 +154,37 @@ impl Algebra {
         if atom.range.magnitude() <= SMALL {
             atom.traits.remove(Traits::WILD);
         }
-        let next = AtomId((self.atoms.len() + 1).try_into().ok()?);
-        let id = *self.atom_ids.entry(atom.kind).or_insert(next);
-        if id == next {
-            let parts = match atom.kind {
-                AtomKind::Quotient { of: a, by: b, .. }
-                | AtomKind::Remainder { of: a, by: b, .. }
-                | AtomKind::Truncated { of: a, by: b, .. } => [a, b],
-                AtomKind::Min(a, b) | AtomKind::Max(a, b) | AtomKind::AtMost(a, b, _) => [a, b],
-                AtomKind::Wrapped { of, .. } => [of, Expr::of(0)],
-                _ => [Expr::of(0); 2],
-            };
-            let inner = reach | self.reach(parts[0]) | self.reach(parts[1]);
-            let length = self.length(parts[0]).saturating_add(self.length(parts[1])).max(1);
-            let is_varying = atom.traits.contains(Traits::VARYING);
-            let own = u64::from(is_varying) << (self.varying_atoms % 64);
-            self.varying_atoms += u32::from(is_varying);
-            self.loop_atoms |=
-                if matches!(atom.kind, AtomKind::Counter(_) | AtomKind::Carried { .. }) { own } else { 0 };
-            self.marks.push(Marks { own, reach: inner | own, length, samples: self.samples_of_atom(id, &atom) });
-            self.atoms.push(atom);
-        }
+        self.known_atom(atom.kind).or_else(|| self.new_atom(atom, reach))
+    }
+
+    pub(super) fn known_atom(&self, kind: AtomKind) -> Option<Expr> {
+        self.atom_ids.find(FxBuildHasher.hash_one(kind), |&id| self[id].kind == kind).map(|&id| self.of_atom(id))
+    }
+
+    fn new_atom(&mut self, atom: Atom, reach: u64) -> Option<Expr> {
+        let id = AtomId::new(self.atoms.len(), atom.traits.contains(Traits::VARYING))?;
+        let parts: &[Expr] = match atom.kind {
+            AtomKind::Quotient { of: a, by: b, .. }
+            | AtomKind::Remainder { of: a, by: b, .. }
+            | AtomKind::Truncated { of: a, by: b, .. } => &[a, b],
+            AtomKind::Min(a, b) | AtomKind::Max(a, b) | AtomKind::AtMost(a, b, _) => &[a, b],
+            AtomKind::Wrapped { of, .. } => &[of],
+            _ => &[],
+        };
+        let own = u64::from(id.is_varying()) << (self.varying_atoms % 64);
+        self.varying_atoms += u32::from(id.is_varying());
+        self.loop_atoms |= if matches!(atom.kind, AtomKind::Counter(_) | AtomKind::Carried { .. }) { own } else { 0 };
+        self.marks.push(Marks {
+            own,
+            reach: parts.iter().fold(reach | own, |reach, &part| reach | self.reach(part)),
+            length: parts.iter().fold(0_u16, |length, &part| length.saturating_add(self.length(part))).max(1),
+            samples: self.samples_of_atom(id, &atom),
+            alone: SumId::EMPTY,
+        });
+        self.atoms.push(atom);
+        let hash = |id: &AtomId| FxBuildHasher.hash_one(self.atoms[id.index()].kind);
+        self.atom_ids.insert_unique(hash(&id), id, hash);
+        self.add_alone(id);
         Some(self.of_atom(id))
     }
 

@@ -3,11 +3,12 @@
 use smallvec::SmallVec;
 
 use super::Facts;
-use super::atom::{AtomId, AtomKind, SMALL, Traits};
+use super::atom::{AtomKind, SMALL, Traits};
 use super::guards::{GuardId, Guards};
 use super::interval::Interval;
+use super::monomial::{AtomId, Term};
 use super::needs::{Need, Node};
-use super::polynomial::{Expr, Term, Terms};
+use super::polynomial::{Expr, Terms};
 use super::values::{MAX_DEPTH, Symbol};
 use crate::ir::Builtin;
 
@@ -75,7 +76,7 @@ impl Facts<'_> {
         // What the host can compute stays as it is, so that many accesses share one bound.
         let open = match aim.wants_number {
             true => expr.without_constant(),
-            false => self.algebra.filter(expr, |algebra, term| algebra.term_traits(term).contains(Traits::VARYING)),
+            false => self.algebra.varying(expr),
         };
         let Some(lead) = self.algebra.lead(open) else { return Some(Bound { formula: expr, needs: Need::NOTHING }) };
         let (fixed, scale) = (self.algebra.sub(expr, open)?, self.algebra.content(open));
@@ -158,8 +159,7 @@ impl Facts<'_> {
     fn by_terms(&mut self, whole: Expr, guards: Guards, aim: Aim) -> Option<Bound> {
         let terms = Terms::from_slice(self.algebra.terms(whole));
         terms.into_iter().try_fold(Bound { formula: Expr::of(whole.constant), needs: Need::NOTHING }, |sum, term| {
-            let bound =
-                self.algebra.collect(Terms::from_slice(&[term]), 0).and_then(|term| self.upper(term, guards, aim))?;
+            let bound = self.algebra.collect(&[term], 0).and_then(|term| self.upper(term, guards, aim))?;
             Some(Bound {
                 formula: self.algebra.add(sum.formula, bound.formula)?,
                 needs: self.ledger.both(sum.needs, bound.needs),
@@ -169,11 +169,8 @@ impl Facts<'_> {
 
     fn by_range(&mut self, expr: Expr, aim: Aim) -> Option<Bound> {
         let high = Some(self.algebra.range(expr).high).filter(|&high| aim.wants_number || high < SMALL)?;
-        let needs = if self.algebra.traits(expr).contains(Traits::DATA) && high > 0 {
-            self.ledger.need(Node::DataWidth)
-        } else {
-            Need::NOTHING
-        };
+        let needs =
+            if self.algebra.traits(expr).contains(Traits::DATA) && high > 0 { Need::DATA_WIDTH } else { Need::NOTHING };
         Some(Bound { formula: Expr::of(high.try_into().ok()?), needs })
     }
 

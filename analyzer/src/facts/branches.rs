@@ -4,7 +4,7 @@ use cranelift_entity::EntityRef;
 use smallvec::SmallVec;
 
 use super::Facts;
-use super::atom::{AtomKind, Traits};
+use super::atom::AtomKind;
 use super::guards::{Edge, Guard, Guards, Item};
 use super::interval::Interval;
 use super::needs::{Need, Node};
@@ -360,7 +360,7 @@ impl Facts<'_> {
     /// `4 * i <= n` says that `i <= n / 4`, rounded down.
     fn tightened(&mut self, expr: Expr) -> Option<Expr> {
         let expr = self.algebra.simplified(expr);
-        let varying = self.algebra.filter(expr, |algebra, term| algebra.term_traits(term).contains(Traits::VARYING));
+        let varying = self.algebra.varying(expr);
         let varying = if varying == Expr::of(0) { expr.without_constant() } else { varying };
         let common = self.algebra.content(varying);
         if common <= 1 {
@@ -380,7 +380,7 @@ impl Facts<'_> {
         let terms = super::polynomial::Terms::from_slice(self.algebra.terms(expr));
         let lead = self.algebra.lead(expr);
         let consequence = |term: super::Term| {
-            let atom = term.monomial.atoms().next().filter(|_| term.monomial.atoms().count() == 1)?;
+            let atom = term.monomial.as_atom()?;
             let algebra = &mut self.algebra;
             match (algebra[atom].kind, term.coefficient) {
                 (AtomKind::Min(a, b), 1..) | (AtomKind::Max(a, b), ..0) => {

@@ -6,8 +6,9 @@ use super::Facts;
 use super::atom::{AtomKind, SMALL, Traits};
 use super::bounds::{ASTRONOMIC, Bound, Goal};
 use super::interval::Interval;
+use super::monomial::Term;
 use super::needs::{Need, Node};
-use super::polynomial::{Expr, Term};
+use super::polynomial::Expr;
 use super::values::Symbol;
 use crate::ir::Value;
 
@@ -77,7 +78,7 @@ impl Facts<'_> {
         let is_raw = atom.traits.contains(Traits::DATA)
             && end >= 127
             && !matches!(atom.kind, AtomKind::Remainder { .. } | AtomKind::Min(..) | AtomKind::AtMost(..));
-        let width = if is_raw { self.ledger.need(Node::DataWidth) } else { Need::NOTHING };
+        let width = if is_raw { Need::DATA_WIDTH } else { Need::NOTHING };
         Some(self.resting_on(bound, width))
     }
 

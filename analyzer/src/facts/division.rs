@@ -3,8 +3,9 @@
 use smallvec::SmallVec;
 
 use super::Facts;
-use super::atom::{AtomId, AtomKind};
+use super::atom::AtomKind;
 use super::interval::Interval;
+use super::monomial::AtomId;
 use super::needs::{Condition, Need, Node};
 use super::polynomial::Expr;
 use super::values::Symbol;

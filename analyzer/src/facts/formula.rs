@@ -1,12 +1,13 @@
 //! Formulas over what the host supplies: their values in a launch, and their text.
 
 use super::Facts;
-use super::atom::{AtomId, AtomKind};
+use super::atom::AtomKind;
 use super::clauses::Clause;
 use super::guards::Edge;
 use super::interval::Interval;
+use super::monomial::{AtomId, Term};
 use super::needs::Condition;
-use super::polynomial::{Expr, Term};
+use super::polynomial::Expr;
 use crate::ir::arithmetic::signed;
 use crate::ir::{BinaryOp, Builtin, ObjectKind, Op, UnaryOp, Value};
 use crate::launch::Setting;

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Facts;
-use super::atom::{AtomId, Traits};
+use super::atom::Traits;
+use super::monomial::AtomId;
 use super::needs::Need;
 use super::polynomial::Expr;
 use crate::ir::{BlockId, Value};

@@ -3,6 +3,8 @@
 use std::ops::{Add, Mul};
 
 const LIMIT: i128 = 1 << 120;
+/// An end past this stands for anything beyond it. No machine value brings one that has saturated back over it.
+const SATURATED: i128 = LIMIT / 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Interval {
@@ -13,6 +15,8 @@ pub struct Interval {
 impl Interval {
     pub const ANY: Self = Self { low: -LIMIT, high: LIMIT };
     pub const NONNEGATIVE: Self = Self { low: 0, high: LIMIT };
+
+    pub(super) const EMPTY: Self = Self { low: i128::MAX, high: 0 };
 
     pub fn new(low: impl Into<i128>, high: impl Into<i128>) -> Self {
         Self { low: low.into().clamp(-LIMIT, LIMIT), high: high.into().clamp(-LIMIT, LIMIT) }
@@ -26,6 +30,14 @@ impl Interval {
     pub fn of_type(width: u8, is_signed: bool) -> Self {
         let low = if is_signed { -(1 << (width.max(1) - 1)) } else { 0 };
         Self { low, high: low + (1 << width) - 1 }
+    }
+
+    pub(super) fn is_empty(self) -> bool {
+        self.low > LIMIT
+    }
+
+    pub(super) fn plus(self, constant: i64) -> Self {
+        Self { low: self.low + i128::from(constant), high: self.high + i128::from(constant) }
     }
 
     pub fn contains(self, other: Self) -> bool {
@@ -49,7 +61,7 @@ impl Interval {
     pub fn divided_by(self, divisor: Self) -> Self {
         let (least, most) = (divisor.low.max(1), divisor.high.max(1));
         let quotient =
-            |value: i128, by: i128| if value.abs() == LIMIT && by == least { value } else { value.div_euclid(by) };
+            |value: i128, by: i128| if value.abs() > SATURATED && by == least { value } else { value.div_euclid(by) };
         Self {
             low: quotient(self.low, if self.low < 0 { least } else { most }),
             high: quotient(self.high, if self.high < 0 { most } else { least }),
@@ -62,18 +74,9 @@ impl Add for Interval {
 
     #[inline]
     fn add(self, other: Self) -> Self {
-        // An end that has saturated stands for anything beyond it.
-        let low = if self.low.min(other.low) == -LIMIT { -LIMIT } else { self.low + other.low };
-        let high = if self.high.max(other.high) == LIMIT { LIMIT } else { self.high + other.high };
+        let low = if self.low.min(other.low) < -SATURATED { -LIMIT } else { self.low + other.low };
+        let high = if self.high.max(other.high) > SATURATED { LIMIT } else { self.high + other.high };
         Self::new(low, high)
-    }
-}
-
-#[inline]
-fn product(a: i128, b: i128) -> i128 {
-    match (i64::try_from(a), i64::try_from(b)) {
-        (Ok(a), Ok(b)) => i128::from(a) * i128::from(b),
-        _ => a.saturating_mul(b),
     }
 }
 
@@ -82,12 +85,26 @@ impl Mul for Interval {
 
     #[inline]
     fn mul(self, other: Self) -> Self {
+        let narrow = |end: i128| i64::try_from(end).ok().filter(|end| end.unsigned_abs() < 1 << 60).map(i128::from);
+        // Nearly every product is of a few bits, and by a factor that is not negative.
+        match (narrow(self.low), narrow(self.high), narrow(other.high)) {
+            (Some(low), Some(high), Some(most)) if let Some(least @ 0..) = narrow(other.low) => {
+                Self { low: low * if low < 0 { most } else { least }, high: high * if high < 0 { least } else { most } }
+            }
+            _ => self.times_any(other),
+        }
+    }
+}
+
+impl Interval {
+    #[inline(never)]
+    fn times_any(self, other: Self) -> Self {
         if self.low >= 0 && other.low >= 0 {
-            return Self::new(product(self.low, other.low), product(self.high, other.high));
+            return Self::new(self.low.saturating_mul(other.low), self.high.saturating_mul(other.high));
         }
         let [a, b, c, d] =
             [(self.low, other.low), (self.low, other.high), (self.high, other.low), (self.high, other.high)]
-                .map(|(a, b)| product(a, b));
+                .map(|(a, b)| a.saturating_mul(b));
         Self::new(a.min(b).min(c).min(d), a.max(b).max(c).max(d))
     }
 }

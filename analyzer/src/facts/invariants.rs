@@ -3,9 +3,10 @@
 use smallvec::SmallVec;
 
 use super::Facts;
-use super::atom::{AtomId, AtomKind};
+use super::atom::AtomKind;
 use super::bounds::{Bound, Goal};
 use super::guards::{Edge, Guards, Item};
+use super::monomial::AtomId;
 use super::needs::{Need, Node};
 use super::polynomial::Expr;
 use super::values::Symbol;

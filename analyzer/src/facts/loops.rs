@@ -52,8 +52,8 @@ impl<'a> Facts<'a> {
     /// How many times a loop has gone round.
     pub(super) fn counter(&mut self, header: BlockId) -> Option<Expr> {
         let (kind, traits) = (AtomKind::Counter(header), Traits::VARYING | Traits::COUNTER);
-        if let Some(&known) = self.algebra.atom_ids.get(&kind) {
-            return Some(self.algebra.of_atom(known));
+        if let Some(known) = self.algebra.known_atom(kind) {
+            return Some(known);
         }
         let most = self
             .loop_at(header)

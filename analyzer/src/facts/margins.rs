@@ -4,8 +4,9 @@ use super::atom::Traits;
 use super::bounds::{ASTRONOMIC, NUMBER, QUERY_STEPS};
 use super::estimate::Launches;
 use super::guards::Guards;
+use super::monomial::Term;
 use super::needs::{Condition, Need, Node};
-use super::polynomial::{Expr, Term};
+use super::polynomial::Expr;
 use super::{Facts, Purpose};
 
 /// The steps for a proof that only spares a clause.
@@ -30,7 +31,7 @@ impl Facts<'_> {
     }
 
     /// What an estimate shows: that a sum has no negative part, or that some clause keeps a value from wrapping.
-    fn require_by_estimate(&mut self, margin: Expr) -> Option<Need> {
+    pub(super) fn require_by_estimate(&mut self, margin: Expr) -> Option<Need> {
         let is_type_limit = i128::from(margin.constant) >= ASTRONOMIC;
         let is_sum = || self.algebra.all_terms(margin).all(|term| term.coefficient > 0);
         let estimate = (is_type_limit || is_sum()).then(|| self.estimate(margin, -1, Launches::All))??;

@@ -24,24 +24,27 @@ mod interval;
 mod invariants;
 mod loops;
 mod margins;
+mod monomial;
 mod needs;
 mod ordinary;
 mod polynomial;
 mod samples;
 mod searches;
+mod sums;
 mod unrolled;
 mod values;
 
 use rustc_hash::FxHashMap;
 
 pub use assess::{Assessment, Check, Undecided};
-pub use atom::{Atom, AtomId, AtomKind, Traits};
+pub use atom::{Atom, AtomKind, Traits};
 pub use causes::{Causes, Dependence};
 pub use clauses::Clause;
 pub use guards::{Guard, Guards};
 pub use interval::Interval;
+pub use monomial::{AtomId, Term};
 pub use needs::{Condition, Need};
-pub use polynomial::{Algebra, Expr, Term};
+pub use polynomial::{Algebra, Expr};
 
 use crate::ir::{Body, ObjectId, Value};
 use crate::kernel::Kernel;
@@ -83,7 +86,7 @@ pub struct Facts<'a> {
     bounds: FxHashMap<(Expr, Guards, bounds::Aim), Option<bounds::Bound>>,
     /// How often the search for a bound has run out of steps.
     too_hard: FxHashMap<(Expr, bounds::Aim), u8>,
-    limits: estimate::Limits,
+    estimates: estimate::Estimates,
     steps_left: usize,
     /// The steps that the bound in progress may still take.
     query_steps: Option<u32>,
@@ -112,7 +115,7 @@ impl<'a> Facts<'a> {
             bounds: FxHashMap::with_capacity_and_hasher(room / 4, Default::default()),
             steps_left: BASE_STEPS + STEPS_PER_INSTRUCTION * body.insts.len(),
             too_hard: FxHashMap::default(),
-            limits: Default::default(),
+            estimates: Default::default(),
             query_steps: None,
         }
     }

@@ -3,7 +3,10 @@
 //! A machine value equals its polynomial only if nothing wrapped on the way. The analysis goes ahead as if nothing
 //! did and notes the debt; a verdict stands once all that it rests on is proved or has become a clause.
 
+use std::hash::BuildHasher;
+
 use bitflags::bitflags;
+use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::guards::{Edge, GuardId, Guards};
@@ -37,10 +40,8 @@ pub(super) enum Node {
     AtEnd(Need, BlockId),
     Guard(GuardId),
     Clause(Condition),
-    /// A clause that is known to exist, and that nobody will ask for.
-    SomeClause,
-    /// Loaded data was taken to be as large as its type allows.
-    DataWidth,
+    /// Only [`Need::SOME_CLAUSE`] and [`Need::DATA_WIDTH`], which are known by their basis.
+    Mark,
     /// What keeps a value from wrapping, which may well rest on the width of data.
     NoWrap(Need),
 }
@@ -64,7 +65,10 @@ bitflags! {
 #[derive(Default)]
 pub(super) struct Ledger {
     nodes: Vec<Node>,
-    ids: FxHashMap<Node, Need>,
+    /// By the hash of their nodes.
+    ids: HashTable<Need>,
+    /// For each need, its basis if that is known and is the same under any guards.
+    anywhere: Vec<Option<Basis>>,
     /// `None` while the need is being checked.
     settled: FxHashMap<(Need, Guards), Option<Basis>>,
     /// For each `Nonnegative` need that was checked, what its proof rests on.
@@ -75,6 +79,13 @@ pub(super) struct Ledger {
     met_cycle: bool,
     /// Whether the check in progress found a guard that may have wrapped, so that another proof may do without it.
     refuted_guard: bool,
+}
+
+impl Node {
+    /// Whether it says where it is checked, so that the guards at the place of its use do not matter.
+    fn has_own_place(self) -> bool {
+        matches!(self, Self::Under(..) | Self::AtEdge(..) | Self::AtEnd(..) | Self::Guard(_))
+    }
 }
 
 impl Condition {
@@ -89,16 +100,28 @@ impl Condition {
 
 impl Need {
     pub const NOTHING: Self = Self(0);
+    /// A clause that is known to exist, and that nobody will ask for.
+    pub(super) const SOME_CLAUSE: Self = Self(1);
+    /// Loaded data was taken to be as large as its type allows.
+    pub(super) const DATA_WIDTH: Self = Self(2);
+
+    fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
 impl Ledger {
     pub fn new(room: usize) -> Self {
-        Self {
-            nodes: Vec::with_capacity(2 * room),
-            ids: FxHashMap::with_capacity_and_hasher(room, FxBuildHasher),
-            settled: FxHashMap::with_capacity_and_hasher(room, FxBuildHasher),
+        let mut ledger = Self {
+            nodes: Vec::with_capacity(4 * room),
+            anywhere: Vec::with_capacity(4 * room),
+            ids: HashTable::with_capacity(room),
+            settled: FxHashMap::with_capacity_and_hasher(room / 2, FxBuildHasher),
             ..Self::default()
-        }
+        };
+        ledger.nodes.extend([Node::Nothing, Node::Mark, Node::Mark]);
+        ledger.anywhere.extend([Basis::empty(), Basis::CLAUSES, Basis::DATA_WIDTH].map(Some));
+        ledger
     }
 
     /// Whether a need is being checked, so that what is settled now may rest on it as a hypothesis.
@@ -112,11 +135,21 @@ impl Ledger {
             | Node::NoWrap(Need::NOTHING)
             | Node::Under(Need::NOTHING, _)
             | Node::OnEdge(Need::NOTHING, _) => Need::NOTHING,
-            _ => *self.ids.entry(node).or_insert_with(|| {
-                self.nodes.push(node);
-                Need(self.nodes.len() as u32)
-            }),
+            _ => self.intern(node),
         }
+    }
+
+    #[inline(never)]
+    fn intern(&mut self, node: Node) -> Need {
+        let (Self { nodes, ids, anywhere, .. }, hash) = (self, |node: Node| FxBuildHasher.hash_one(node));
+        let next = Need(nodes.len() as u32);
+        let entry = ids.entry(hash(node), |need| nodes[need.index()] == node, |need| hash(nodes[need.index()]));
+        let need = *entry.or_insert(next).get();
+        if need == next {
+            nodes.push(node);
+            anywhere.push(matches!(node, Node::Clause(_)).then_some(Basis::CLAUSES));
+        }
+        need
     }
 
     #[inline]
@@ -133,7 +166,7 @@ impl Ledger {
 
     #[inline]
     fn node(&self, need: Need) -> Node {
-        self.nodes.get(need.0.wrapping_sub(1) as usize).copied().unwrap_or(Node::Nothing)
+        self.nodes[need.index()]
     }
 }
 
@@ -146,22 +179,28 @@ impl Facts<'_> {
     ) -> Option<(T, Need, Basis)> {
         for _ in 0..4 {
             let (result, need) = prove(self)?;
+            if let Some(basis) = self.ledger.anywhere[need.index()] {
+                return Some((result, need, basis));
+            }
             (self.ledger.met_cycle, self.ledger.refuted_guard) = (false, false);
             let basis = self.settle(need, guards, 0);
-            let Ledger { trail, settled, met_cycle, refuted_guard, .. } = &mut self.ledger;
+            let Ledger { nodes, anywhere, trail, settled, met_cycle, refuted_guard, .. } = &mut self.ledger;
             // Inside a cycle, a need was settled before all that it rests on was known.
-            for key in trail.drain(..).filter(|_| *met_cycle || basis.is_none()) {
+            for key @ (need, _) in trail.drain(..) {
                 match basis {
-                    Some(basis) => _ = settled.insert(key, Some(basis)),
+                    Some(basis) if *met_cycle => _ = settled.insert(key, Some(basis)),
                     None if *met_cycle || settled[&key].is_none() => _ = settled.remove(&key),
-                    None => {}
+                    _ => {}
+                }
+                if basis.is_some() && nodes[need.index()].has_own_place() {
+                    anywhere[need.index()] = settled[&key];
                 }
             }
             match basis {
                 Some(basis) => return Some((result, need, basis)),
                 None if *refuted_guard => {
                     self.bounds.clear();
-                    self.limits.clear();
+                    self.estimates = Default::default();
                 }
                 None => break,
             }
@@ -175,20 +214,18 @@ impl Facts<'_> {
             return Some(need);
         }
         let (_, _, basis) = self.established(guards, |_| Some(((), need)))?;
-        let [clause, width] = [(Basis::CLAUSES, Node::SomeClause), (Basis::DATA_WIDTH, Node::DataWidth)]
-            .map(|(part, node)| self.ledger.need(if basis.contains(part) { node } else { Node::Nothing }));
+        let [clause, width] = [(Basis::CLAUSES, Need::SOME_CLAUSE), (Basis::DATA_WIDTH, Need::DATA_WIDTH)]
+            .map(|(part, need)| if basis.contains(part) { need } else { Need::NOTHING });
         Some(self.ledger.both(clause, width))
     }
 
     /// A proof leans only on earlier points of a run, so a need that comes up again is an induction hypothesis.
     fn settle(&mut self, need: Need, guards: Guards, depth: usize) -> Option<Basis> {
+        if let Some(basis) = self.basis_anywhere(need, depth) {
+            return Some(basis);
+        }
         let node = self.ledger.node(need);
-        let guards = match node {
-            Node::Nothing => return Some(Basis::empty()),
-            Node::Clause(_) | Node::SomeClause => return Some(Basis::CLAUSES),
-            Node::DataWidth => return Some(Basis::DATA_WIDTH),
-            _ => self.context(node, guards),
-        };
+        let guards = self.context(node, guards);
         if let Some(&settled) = self.ledger.settled.get(&(need, guards)) {
             self.ledger.met_cycle |= settled.is_none();
             return Some(settled.unwrap_or(Basis::empty()));
@@ -225,13 +262,35 @@ impl Facts<'_> {
             Basis::empty()
         });
         self.ledger.settled.insert((need, guards), Some(basis));
+        // Its parts may have turned out to hold anywhere.
+        (!matches!(node, Node::Nonnegative(_))).then(|| self.basis_anywhere(need, depth));
+        Some(basis)
+    }
+
+    /// The basis of a need that no guard has a part in, as most needs that nothing wraps are.
+    fn basis_anywhere(&mut self, need: Need, depth: usize) -> Option<Basis> {
+        if let known @ Some(_) = self.ledger.anywhere[need.index()] {
+            return known;
+        }
+        let known = |ledger: &Ledger, need: Need| ledger.anywhere[need.index()];
+        let basis = match self.ledger.node(need) {
+            _ if depth >= MAX_DEPTH => return None,
+            Node::Both(a, b) => known(&self.ledger, a)? | known(&self.ledger, b)?,
+            Node::OnEdge(inner, _) => known(&self.ledger, inner)?,
+            Node::Nonnegative(margin) if self.purpose == Purpose::Verdicts => {
+                let proof = self.require_by_estimate(margin)?;
+                self.basis_anywhere(proof, depth + 1)? - Basis::DATA_WIDTH
+            }
+            _ => return None,
+        };
+        self.ledger.anywhere[need.index()] = Some(basis);
         Some(basis)
     }
 
     /// The guards that matter to a need.
     fn context(&mut self, node: Node, guards: Guards) -> Guards {
         match node {
-            Node::Under(..) | Node::AtEdge(..) | Node::AtEnd(..) | Node::Guard(_) => Guards::NONE,
+            _ if node.has_own_place() => Guards::NONE,
             Node::Nonnegative(expr) | Node::Provable(expr) => self.relevant(guards, expr),
             _ => guards,
         }
@@ -251,7 +310,7 @@ impl Facts<'_> {
             Node::AtEdge(inner, from, to) => only(inner, self.guards_of_edge(from, to)),
             Node::AtEnd(inner, block) => only(inner, self.guards_of(block)),
             Node::Guard(guard) => only(self.guards[guard].needs, self.guards[guard].before),
-            Node::Nothing | Node::Clause(_) | Node::SomeClause | Node::DataWidth => only(Need::NOTHING, Guards::NONE),
+            Node::Nothing | Node::Clause(_) | Node::Mark => only(Need::NOTHING, Guards::NONE),
         }
     }
 

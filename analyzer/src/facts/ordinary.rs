@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::Facts;
 use super::atom::Traits;
-use super::polynomial::{Expr, Term};
+use super::monomial::Term;
+use super::polynomial::Expr;
 use crate::launch::Setting;
 
 const WORKGROUP: u32 = 64;

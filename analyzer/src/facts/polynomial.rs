@@ -1,76 +1,54 @@
-//! Polynomials over atoms, with mathematical integers. Each exists once, so equal ones have equal handles.
+//! Polynomials over atoms, with mathematical integers.
 //!
 //! An operation gives `None` where its result would overflow or grow too large.
 
-use std::cell::OnceCell;
-use std::hash::BuildHasher;
-
 use hashbrown::HashTable;
-use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::atom::{Atom, AtomId, AtomKind, Marks, Traits};
+use super::atom::{Atom, AtomKind, Marks, Traits};
 use super::interval::Interval;
+use super::monomial::{AtomId, Monomial, Term};
+use super::sums::{SumId, Sums};
 
 const MAX_TERMS: usize = 24;
 
 /// A sum of terms and a constant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Expr {
-    sum: u32,
+    pub(super) sum: SumId,
     pub constant: i64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Term {
-    pub monomial: Monomial,
-    pub coefficient: i64,
-}
-
-/// A product of up to four atoms, sorted and packed from the low end.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Monomial(u64);
-
 pub type Terms = SmallVec<[Term; 8]>;
-
-/// What is known of a sum of terms.
-struct Sum {
-    start: u32,
-    len: u32,
-    range: OnceCell<Interval>,
-    /// The atom that is defined last.
-    lead: Option<AtomId>,
-    traits: Traits,
-    /// One bit for each atom, modulo 64.
-    signature: u64,
-    /// The same for the varying atoms, and for all that they are defined by.
-    reach: u64,
-    hash: u32,
-    /// The sum with every sign changed, or 0 until that is asked for.
-    negated: u32,
-}
 
 pub struct Algebra {
     pub(super) atoms: Vec<Atom>,
-    pub(super) atom_ids: FxHashMap<AtomKind, AtomId>,
+    /// By the hash of their kinds.
+    pub(super) atom_ids: HashTable<AtomId>,
     pub(super) marks: Vec<Marks>,
     pub(super) varying_atoms: u32,
     /// The marks of counters and carried values.
     pub(super) loop_atoms: u64,
     /// Whether people will read the formulas, which makes it worth time to keep them short.
     pub(super) is_read: bool,
-    terms: Vec<Term>,
-    sums: Vec<Sum>,
-    table: HashTable<u32>,
+    sums: Sums,
+    /// The terms of the sum that is being made.
+    draft: Vec<Term>,
+}
+
+impl Default for Expr {
+    fn default() -> Self {
+        Self::of(0)
+    }
 }
 
 impl Expr {
     pub const fn of(constant: i64) -> Self {
-        Self { sum: 0, constant }
+        Self { sum: SumId::EMPTY, constant }
     }
 
     pub fn as_constant(self) -> Option<i64> {
-        (self.sum == 0).then_some(self.constant)
+        (self.sum == SumId::EMPTY).then_some(self.constant)
     }
 
     pub fn plus(self, constant: i64) -> Option<Self> {
@@ -82,93 +60,45 @@ impl Expr {
     }
 }
 
-impl Monomial {
-    pub const ONE: Self = Self(0);
-
-    pub fn atoms(self) -> impl Iterator<Item = AtomId> + Clone {
-        std::iter::successors(Some(self.0), |bits| Some(bits >> 16))
-            .take_while(|&bits| bits != 0)
-            .map(|bits| AtomId(bits as u16))
-    }
-
-    pub fn from_atoms(atoms: impl IntoIterator<Item = AtomId>) -> Option<Self> {
-        atoms.into_iter().try_fold(Self::ONE, Self::with)
-    }
-
-    fn with(self, atom: AtomId) -> Option<Self> {
-        let shift = 16 * self.atoms().take_while(|&own| own > atom).count();
-        (self.0 >> 48 == 0)
-            .then(|| Self(self.0 & ((1 << shift) - 1) | (self.0 >> shift << 16 | u64::from(atom.0)) << shift))
-    }
-
-    fn times(self, other: Self) -> Option<Self> {
-        other.atoms().try_fold(self, Self::with)
-    }
-
-    /// This product with one factor `atom` taken out, if it has one.
-    #[inline]
-    pub fn without(self, atom: AtomId) -> Option<Self> {
-        let shift = [0, 16, 32, 48].into_iter().find(|shift| (self.0 >> shift) as u16 == atom.0)?;
-        Some(Self(self.0 & ((1 << shift) - 1) | (self.0 >> shift >> 16) << shift))
-    }
-
-    fn divided_by(self, other: Self) -> Option<Self> {
-        other.atoms().try_fold(self, Self::without)
-    }
-}
-
-/// A table wants both ends of a hash to vary.
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
 impl Algebra {
     /// With room for about so many sums.
     pub(super) fn new(room: usize, is_read: bool) -> Self {
-        let mut sums = Vec::with_capacity(2 * room);
-        sums.push(Sum {
-            start: 0,
-            len: 0,
-            range: OnceCell::new(),
-            lead: None,
-            traits: Traits::empty(),
-            signature: 0,
-            reach: 0,
-            hash: 0,
-            negated: 0,
-        });
         Self {
             is_read,
-            atoms: Vec::with_capacity(room / 2),
-            marks: Vec::with_capacity(room / 2),
+            atoms: Vec::with_capacity(room),
+            marks: Vec::with_capacity(room),
             varying_atoms: 0,
             loop_atoms: 0,
-            atom_ids: FxHashMap::with_capacity_and_hasher(room / 8, FxBuildHasher),
-            terms: Vec::with_capacity(6 * room),
-            sums,
-            table: HashTable::with_capacity(room),
+            atom_ids: HashTable::with_capacity(room / 2),
+            sums: Sums::new(room),
+            draft: Vec::with_capacity(2 * MAX_TERMS),
         }
     }
 
     #[inline]
     pub fn terms(&self, expr: Expr) -> &[Term] {
-        let sum = &self.sums[expr.sum as usize];
-        &self.terms[sum.start as usize..][..sum.len as usize]
+        self.sums.terms(expr.sum)
     }
 
     #[inline]
     pub fn range(&self, expr: Expr) -> Interval {
-        let of_terms =
-            || self.terms(expr).iter().fold(Interval::point(0), |range, &term| range + self.term_range(term));
-        *self.sums[expr.sum as usize].range.get_or_init(of_terms) + Interval::point(expr.constant)
+        let known = self.sums[expr.sum].range.get();
+        if known.is_empty() { self.find_range(expr.sum) } else { known }.plus(expr.constant)
+    }
+
+    #[inline(never)]
+    fn find_range(&self, sum: SumId) -> Interval {
+        let range = self.sums.terms(sum).iter().fold(Interval::point(0), |range, &term| range + self.term_range(term));
+        self.sums[sum].range.set(range);
+        range
     }
 
     pub fn lead(&self, expr: Expr) -> Option<AtomId> {
-        self.sums[expr.sum as usize].lead
+        self.sums[expr.sum].lead
     }
 
     pub fn traits(&self, expr: Expr) -> Traits {
-        self.sums[expr.sum as usize].traits
+        self.sums[expr.sum].traits
     }
 
     /// Whether the host can compute it: it is the same for the whole launch.
@@ -182,11 +112,11 @@ impl Algebra {
     }
 
     pub(super) fn signature(&self, expr: Expr) -> u64 {
-        self.sums[expr.sum as usize].signature
+        self.sums[expr.sum].signature
     }
 
     pub(super) fn reach(&self, expr: Expr) -> u64 {
-        self.sums[expr.sum as usize].reach
+        self.sums[expr.sum].reach
     }
 
     pub(super) fn rank(&self, expr: Expr) -> u32 {
@@ -200,16 +130,13 @@ impl Algebra {
 
     pub fn as_atom(&self, expr: Expr) -> Option<AtomId> {
         match *self.terms(expr) {
-            [Term { monomial: Monomial(atom @ ..=0xffff), coefficient: 1 }] if expr.constant == 0 => {
-                Some(AtomId(atom as u16))
-            }
+            [Term { monomial, coefficient: 1 }] if expr.constant == 0 => monomial.as_atom(),
             _ => None,
         }
     }
 
     pub(super) fn term_range(&self, term: Term) -> Interval {
-        let product = term.monomial.atoms().map(|atom| self[atom].range).reduce(|product, range| product * range);
-        product.unwrap_or(Interval::point(1)) * Interval::point(term.coefficient)
+        term.monomial.atoms().fold(Interval::point(term.coefficient), |product, atom| product * self[atom].range)
     }
 
     pub fn term_traits(&self, term: Term) -> Traits {
@@ -231,101 +158,128 @@ impl Algebra {
 
     /// The greatest common divisor of the coefficients; 0 for a constant.
     pub fn content(&self, expr: Expr) -> i64 {
-        self.terms(expr)
-            .iter()
-            .fold(0, |divisor, term| if divisor == 1 { 1 } else { num_integer::gcd(divisor, term.coefficient) })
+        let mut divisor = 0;
+        for term in self.terms(expr) {
+            divisor = match divisor {
+                0 => term.coefficient.abs(),
+                _ if divisor.count_ones() == 1 => 1 << (divisor | term.coefficient).trailing_zeros(),
+                _ => num_integer::gcd(divisor, term.coefficient),
+            };
+        }
+        divisor
     }
 
-    /// `terms` are sorted by monomial, with no zeros and no constant.
-    fn intern(&mut self, terms: &[Term], constant: i64) -> Option<Expr> {
-        if terms.is_empty() {
-            return Some(Expr::of(constant));
-        }
-        if terms.len() > MAX_TERMS || terms.iter().any(|term| term.coefficient == i64::MIN) {
-            return None;
-        }
-        let hash = spread(FxBuildHasher.hash_one(terms) as u32);
-        if let Some(&sum) = self.table.find(hash, |&sum| self.terms(Expr { sum, constant }) == terms) {
-            return Some(Expr { sum, constant });
-        }
-        let mut new = Sum {
-            start: self.terms.len() as u32,
-            len: terms.len() as u32,
-            range: OnceCell::new(),
-            hash: hash as u32,
-            ..self.sums[0]
-        };
-        for &term in terms {
-            for atom in term.monomial.atoms() {
-                new.traits |= self[atom].traits;
-                new.signature |= atom.signature();
-                new.reach |= self.marks(atom).reach;
-                new.lead = Some(new.lead.filter(|&lead| self.order(lead) > self.order(atom)).unwrap_or(atom));
+    /// The sum of a constant and the draft, which is sorted by monomial and has no zeros and no constant.
+    fn finish(&mut self, constant: i64) -> Option<Expr> {
+        let sum = match self.draft[..] {
+            [] => SumId::EMPTY,
+            [Term { monomial, coefficient: 1 }] if let Some(atom) = monomial.as_atom() => self.marks(atom).alone,
+            _ if self.draft.len() > MAX_TERMS || self.draft.iter().any(|term| term.coefficient == i64::MIN) => {
+                return None;
             }
-        }
-        let sum = self.sums.len() as u32;
-        self.terms.extend_from_slice(terms);
-        self.sums.push(new);
-        self.table.insert_unique(hash, sum, |&sum| spread(self.sums[sum as usize].hash));
+            _ => {
+                let (sum, is_new) = self.sums.find_or_add(&self.draft);
+                if is_new {
+                    self.describe(sum);
+                }
+                sum
+            }
+        };
         Some(Expr { sum, constant })
     }
 
-    /// The sum of any terms and a constant.
-    pub fn collect(&mut self, mut terms: Terms, mut constant: i64) -> Option<Expr> {
-        if let [Term { monomial: Monomial::ONE, coefficient }] = terms[..] {
-            return constant.checked_add(coefficient).map(Expr::of);
-        }
-        terms.sort_unstable_by_key(|term| term.monomial);
-        let mut merged = Terms::new();
-        for term in terms {
-            match merged.last_mut() {
-                _ if term.monomial == Monomial::ONE => constant = constant.checked_add(term.coefficient)?,
-                Some(last) if last.monomial == term.monomial => {
-                    last.coefficient = last.coefficient.checked_add(term.coefficient)?
-                }
-                _ => merged.push(term),
-            }
-        }
-        merged.retain(|term| term.coefficient != 0);
-        self.intern(&merged, constant)
+    /// Makes the sum of the newest atom alone, which needs no search to be found.
+    pub(super) fn add_alone(&mut self, atom: AtomId) {
+        let sum = self.sums.add(&[Term { monomial: atom.into(), coefficient: 1 }]);
+        self.marks[atom.index()].alone = sum;
+        self.sums[sum].range.set(self[atom].range);
+        self.describe(sum);
     }
 
-    pub fn of_atom(&mut self, atom: AtomId) -> Expr {
-        self.intern(&[Term { monomial: Monomial(atom.0.into()), coefficient: 1 }], 0).unwrap_or_default()
+    fn describe(&mut self, sum: SumId) {
+        let (mut traits, mut signature, mut reach, mut lead) = (Traits::empty(), 0, 0, None);
+        for term in self.sums.terms(sum) {
+            for atom in term.monomial.atoms() {
+                traits |= self[atom].traits;
+                signature |= atom.signature();
+                reach |= self.marks(atom).reach;
+                lead = lead.max(Some(self.order(atom)));
+            }
+        }
+        let sum = &mut self.sums[sum];
+        (sum.traits, sum.signature, sum.reach, sum.lead) = (traits, signature, reach, lead.map(|(_, atom)| atom));
+    }
+
+    /// The sum of any terms and a constant.
+    pub(super) fn collect(&mut self, terms: &[Term], constant: i64) -> Option<Expr> {
+        self.draft.clear();
+        self.draft.extend_from_slice(terms);
+        self.finish_unsorted(constant)
+    }
+
+    fn finish_unsorted(&mut self, mut constant: i64) -> Option<Expr> {
+        let (draft, mut kept) = (&mut self.draft, 0_usize);
+        draft.sort_unstable_by_key(|term| term.monomial);
+        for index in 0..draft.len() {
+            let term = draft[index];
+            match kept.checked_sub(1).map(|last| &mut draft[last]) {
+                _ if term.monomial == Monomial::ONE => constant = constant.checked_add(term.coefficient)?,
+                Some(last) if last.monomial == term.monomial => {
+                    last.coefficient = last.coefficient.checked_add(term.coefficient)?;
+                    kept -= usize::from(last.coefficient == 0);
+                }
+                _ => (draft[kept], kept) = (term, kept + usize::from(term.coefficient != 0)),
+            }
+        }
+        draft.truncate(kept);
+        self.finish(constant)
+    }
+
+    pub fn of_atom(&self, atom: AtomId) -> Expr {
+        Expr { sum: self.marks(atom).alone, constant: 0 }
     }
 
     /// The terms that `keep` accepts, without the constant.
     pub fn filter(&mut self, expr: Expr, keep: impl Fn(&Self, Term) -> bool) -> Expr {
-        let mut kept = Terms::new();
-        self.terms(expr).iter().filter(|&&term| keep(self, term)).for_each(|&term| kept.push(term));
-        if kept.len() == self.terms(expr).len() {
+        let mut kept = std::mem::take(&mut self.draft);
+        kept.clear();
+        kept.extend(self.terms(expr).iter().filter(|&&term| keep(self, term)));
+        self.draft = kept;
+        if self.draft.len() == self.terms(expr).len() {
             expr.without_constant()
         } else {
-            self.intern(&kept, 0).unwrap_or_default()
+            self.finish(0).unwrap_or_default()
         }
+    }
+
+    /// The terms that differ within a launch.
+    pub fn varying(&mut self, expr: Expr) -> Expr {
+        self.filter(expr, |_, term| term.is_varying())
     }
 
     /// Changes each coefficient and the constant.
     pub(super) fn map(&mut self, expr: Expr, change: impl Fn(i64) -> Option<i64>) -> Option<Expr> {
-        let mut terms = Terms::from_slice(self.terms(expr));
-        for term in &mut terms {
-            term.coefficient = change(term.coefficient)?;
+        self.draft.clear();
+        let (constant, mut is_same) = (change(expr.constant)?, true);
+        for &term in self.sums.terms(expr.sum) {
+            let coefficient = change(term.coefficient)?;
+            is_same &= coefficient == term.coefficient;
+            if coefficient != 0 {
+                self.draft.push(Term { coefficient, ..term });
+            }
         }
-        terms.retain(|term| term.coefficient != 0);
-        let constant = change(expr.constant)?;
-        if terms[..] == *self.terms(expr) { Some(Expr { constant, ..expr }) } else { self.intern(&terms, constant) }
+        if is_same { Some(Expr { constant, ..expr }) } else { self.finish(constant) }
     }
 
     pub fn scale(&mut self, expr: Expr, factor: i64) -> Option<Expr> {
         let constant = expr.constant.checked_mul(factor)?;
-        match (factor, self.sums[expr.sum as usize].negated) {
-            _ if factor == 1 || expr.sum == 0 => Some(Expr { constant, ..expr }),
-            (-1, sum @ 1..) => Some(Expr { sum, constant }),
+        match (factor, self.sums[expr.sum].negated) {
+            _ if factor == 1 || expr.sum == SumId::EMPTY => Some(Expr { constant, ..expr }),
+            (-1, Some(sum)) => Some(Expr { sum, constant }),
             _ => {
                 let scaled = self.map(expr, |coefficient| coefficient.checked_mul(factor))?;
                 if factor == -1 {
-                    (self.sums[expr.sum as usize].negated, self.sums[scaled.sum as usize].negated) =
-                        (scaled.sum, expr.sum);
+                    (self.sums[expr.sum].negated, self.sums[scaled.sum].negated) = (Some(scaled.sum), Some(expr.sum));
                 }
                 Some(scaled)
             }
@@ -343,14 +297,18 @@ impl Algebra {
     /// `a + factor * b`.
     pub fn add_scaled(&mut self, a: Expr, b: Expr, factor: i64) -> Option<Expr> {
         let constant = a.constant.checked_add(b.constant.checked_mul(factor)?)?;
-        if a.sum == 0 || b.sum == 0 {
-            return Some(Expr { constant, ..if b.sum == 0 { a } else { self.scale(b.without_constant(), factor)? } });
+        if b.sum == SumId::EMPTY || factor == 0 {
+            return Some(Expr { constant, ..a });
+        }
+        if a.sum == SumId::EMPTY {
+            return Some(Expr { constant, ..self.scale(b.without_constant(), factor)? });
         }
         if a.sum == b.sum && factor == -1 {
             return Some(Expr::of(constant));
         }
-        let (mut terms, mut rest) = (Terms::new(), self.terms(a));
-        for term in self.terms(b) {
+        let (terms, mut rest) = (&mut self.draft, self.sums.terms(a.sum));
+        terms.clear();
+        for term in self.sums.terms(b.sum) {
             let mut coefficient = term.coefficient.checked_mul(factor)?;
             while let [first, later @ ..] = rest
                 && first.monomial <= term.monomial
@@ -366,8 +324,8 @@ impl Algebra {
                 terms.push(Term { coefficient, ..*term });
             }
         }
-        terms.extend_from_slice(rest);
-        self.intern(&terms, constant)
+        rest.iter().for_each(|&term| terms.push(term));
+        self.finish(constant)
     }
 
     pub fn mul(&mut self, a: Expr, b: Expr) -> Option<Expr> {
@@ -381,34 +339,39 @@ impl Algebra {
             (_, Some(factor)) => return self.add_scaled(sum, a, factor),
             _ => {}
         }
-        let mut terms = Terms::from_slice(self.terms(sum));
-        for x in self.all_terms(a) {
-            for y in self.all_terms(b) {
-                terms.push(Term {
-                    monomial: x.monomial.times(y.monomial)?,
-                    coefficient: x.coefficient.checked_mul(y.coefficient)?,
-                });
+        let draft = &mut self.draft;
+        draft.clear();
+        draft.extend_from_slice(self.sums.terms(sum.sum));
+        let mut add_multiple = |of: Expr, by: Term| {
+            for term in self.sums.terms(of.sum).iter().filter(|_| by.coefficient != 0) {
+                let coefficient = term.coefficient.checked_mul(by.coefficient)?;
+                draft.push(Term { monomial: term.monomial.times(by.monomial)?, coefficient });
             }
-        }
-        self.collect(terms, sum.constant)
+            Some(())
+        };
+        add_multiple(a, Term { monomial: Monomial::ONE, coefficient: b.constant })?;
+        add_multiple(b, Term { monomial: Monomial::ONE, coefficient: a.constant })?;
+        self.sums.terms(b.sum).iter().try_for_each(|&term| add_multiple(a, term))?;
+        self.finish_unsorted(sum.constant.checked_add(a.constant.checked_mul(b.constant)?)?)
     }
 
     /// The terms, with the constant as one of them unless it is zero.
-    pub fn all_terms(&self, expr: Expr) -> impl DoubleEndedIterator<Item = Term> {
+    pub fn all_terms(&self, expr: Expr) -> impl Iterator<Item = Term> {
         let constant = (expr.constant != 0).then_some(Term { monomial: Monomial::ONE, coefficient: expr.constant });
         constant.into_iter().chain(self.terms(expr).iter().copied())
     }
 
     /// The `cofactor` and `rest` of `expr = atom * cofactor + rest`.
     pub fn split(&mut self, expr: Expr, atom: AtomId) -> (Expr, Expr) {
-        let (mut cofactor, mut rest) = (Terms::new(), Terms::new());
-        for &term in self.terms(expr) {
-            match term.monomial.without(atom) {
-                Some(monomial) => cofactor.push(Term { monomial, ..term }),
-                None => rest.push(term),
-            }
-        }
-        (self.collect(cofactor, 0).unwrap_or_default(), self.intern(&rest, expr.constant).unwrap_or_default())
+        self.draft.clear();
+        let terms = self.sums.terms(expr.sum).iter();
+        self.draft.extend(terms.filter_map(|&term| Some(Term { monomial: term.monomial.without(atom)?, ..term })));
+        let cofactor = match self.draft[..] {
+            [Term { monomial: Monomial::ONE, coefficient }] => Expr::of(coefficient),
+            _ => self.finish_unsorted(0).unwrap_or_default(),
+        };
+        let rest = self.filter(expr, |_, term| !term.monomial.atoms().any(|own| own == atom));
+        (cofactor, Expr { constant: expr.constant, ..rest })
     }
 
     pub fn mentions(&self, expr: Expr, atom: AtomId) -> bool {
@@ -426,19 +389,22 @@ impl Algebra {
         if divisor == Expr::of(1) {
             return Some(dividend);
         }
-        let last = self.all_terms(divisor).next_back()?;
+        if let Some(divisor) = divisor.as_constant() {
+            return self.map(dividend, |number| (number.checked_rem(divisor)? == 0).then(|| number / divisor));
+        }
+        let last = *self.terms(divisor).last()?;
         let over_last = |term: Term| {
             let coefficient =
                 (term.coefficient.checked_rem(last.coefficient)? == 0).then(|| term.coefficient / last.coefficient)?;
             Some(Term { monomial: term.monomial.divided_by(last.monomial)?, coefficient })
         };
         if self.all_terms(divisor).count() == 1 {
-            let terms = self.all_terms(dividend).map(over_last).collect::<Option<_>>()?;
-            return self.collect(terms, 0);
+            let terms: Terms = self.all_terms(dividend).map(over_last).collect::<Option<_>>()?;
+            return self.collect(&terms, 0);
         }
         let candidates: Terms = self.all_terms(dividend).filter_map(over_last).collect();
         candidates.into_iter().find_map(|term| {
-            let quotient = self.collect(Terms::from_slice(&[term]), 0)?;
+            let quotient = self.collect(&[term], 0)?;
             (self.mul(quotient, divisor)? == dividend).then_some(quotient)
         })
     }

@@ -1,8 +1,9 @@
 //! The values of formulas in a few made-up launches. One in which a formula is negative spares the search for a proof.
 
 use super::Facts;
-use super::atom::{Atom, AtomId, AtomKind, Traits};
+use super::atom::{Atom, AtomKind, Traits};
 use super::guards::Guards;
+use super::monomial::AtomId;
 use super::polynomial::{Algebra, Expr};
 
 /// For each launch: about how large what the host supplies is in it.
@@ -20,7 +21,7 @@ impl Algebra {
             let of = |expr| self.sample(expr, launch);
             let value = match atom.kind {
                 AtomKind::Given(_) | AtomKind::Builtin(_) | AtomKind::Size(_) => {
-                    let scatter = i32::from(id.0.wrapping_mul(40_503) >> 4);
+                    let scatter = i32::from((id.index() as u16 + 1).wrapping_mul(40_503) >> 4);
                     i128::from(1 + scatter % SCALES[launch]).clamp(atom.range.low, atom.range.high).try_into().ok()
                 }
                 AtomKind::Quotient { of: x, by, .. } => of(x)?.checked_div_euclid(of(by)?),

@@ -4,7 +4,8 @@
 //! `(n - 1 - first) / stride`. The rest go four at a time, with one test for all four.
 
 use super::Facts;
-use super::atom::{AtomId, AtomKind, Traits};
+use super::atom::AtomKind;
+use super::monomial::AtomId;
 use super::needs::Node;
 use super::polynomial::{Algebra, Expr};
 use super::values::Symbol;
@@ -13,10 +14,9 @@ use crate::ir::BlockId;
 impl Algebra {
     /// Whether `expr` is like `n - 1 - first`, which is only worked out where a loop runs at all.
     pub(super) fn is_distance(&self, expr: Expr) -> bool {
-        let is_varying = |term| self.term_traits(term).contains(Traits::VARYING);
         expr.constant == -1
             && self.terms(expr).iter().any(|term| term.coefficient > 0)
-            && self.terms(expr).iter().all(|&term| term.coefficient < 0 || !is_varying(term))
+            && self.terms(expr).iter().all(|&term| term.coefficient < 0 || !term.is_varying())
     }
 
     /// For the iterations that are left over: how many there are in all, and how many go at a time.

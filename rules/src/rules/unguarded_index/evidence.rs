@@ -97,15 +97,11 @@ fn has_local_id(algebra: &Algebra, expr: Expr) -> bool {
     algebra.atoms_of(expr).any(|atom| matches!(algebra[atom].kind, AtomKind::Builtin(Builtin::LocalId(_))))
 }
 
-fn varying(algebra: &mut Algebra, expr: Expr) -> Expr {
-    algebra.filter(expr, |algebra, term| algebra.term_traits(term).contains(Traits::VARYING))
-}
-
 fn limit(scan: &mut Scan, margin: Expr, test: Value) -> Option<Limit> {
     let algebra = &mut scan.facts.algebra;
     let traits = algebra.traits(margin);
     (traits.contains(Traits::GROUP) && !traits.intersects(Traits::DATA | Traits::WILD)).then_some(())?;
-    let negated = varying(algebra, margin);
+    let negated = algebra.varying(margin);
     let (index, length) = (algebra.scale(negated, -1)?, algebra.sub(margin, negated)?.without_constant());
     let is_size = |atom| matches!(algebra[atom].kind, AtomKind::Size(_));
     let is_argument = match algebra.kind(length)? {
