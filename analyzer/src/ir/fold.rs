@@ -101,36 +101,39 @@ impl Builder {
 
     pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
         use BinaryOp::*;
-        let width = self.body.width(a);
-        let (b, result_width) = match op {
-            Concat => (b, (width + self.body.width(b)).min(64)),
-            Shl | LShr | AShr => (b, width),
-            _ => (self.resize(b, width, false), if op.is_comparison() { 1 } else { width }),
+        let (first, second) = (&self.body.insts[a], &self.body.insts[b]);
+        let (width, scope) = (first.width, first.scope.max(second.scope));
+        let result_width = match op {
+            Concat => (width + second.width).min(64),
+            Shl | LShr | AShr => width,
+            _ if second.width != width => {
+                let b = self.resize(b, width, false);
+                return self.binary(op, a, b);
+            }
+            _ if op.is_comparison() => 1,
+            _ => width,
         };
         if op.is_float() && !matches!(width, 32 | 64) {
             return self.opaque(&[a, b], result_width);
         }
-        let (a, b) = if op.commutes() && self.body.constant(a).is_some() { (b, a) } else { (a, b) };
-        if let Some(bits) = self.body.constant(b)
-            && let Some(simpler) = self.with_constant(op, a, bits, result_width)
-        {
-            return simpler;
-        }
-        match (op, self.body.op(a), self.body.op(b)) {
-            (AShr | And, Op::Binary(Add, ..), Op::Const(_)) | (Sub, _, Op::Binary(Mul, ..))
-                if let Some(division) = self.spelt_out_division(op, a, b) =>
-            {
-                return division;
-            }
+        let (a, b, constant) = match (first.op, second.op) {
+            (_, Op::Const(bits)) => (a, b, Some(bits)),
+            (Op::Const(bits), _) if op.commutes() => (b, a, Some(bits)),
             // A member that was copied piece by piece.
-            (Concat, Op::Input(object, low), Op::Input(same, high))
-                if object == same && width.is_multiple_of(8) && high.checked_sub(low) == Some(u32::from(width / 8)) =>
+            (Op::Input(object, low), Op::Input(same, high))
+                if op == Concat
+                    && object == same
+                    && width.is_multiple_of(8)
+                    && high.checked_sub(low) == Some(u32::from(width / 8)) =>
             {
                 return self.leaf(Op::Input(object, low), result_width);
             }
-            _ => {}
-        }
-        self.push(Op::Binary(op, a, b), result_width, self.scope(a).max(self.scope(b)))
+            _ => (a, b, None),
+        };
+        constant
+            .and_then(|bits| self.with_constant(op, a, bits, result_width))
+            .or_else(|| matches!(op, AShr | And | Sub).then(|| self.spelt_out_division(op, a, b))?)
+            .unwrap_or_else(|| self.push(Op::Binary(op, a, b), result_width, scope))
     }
 
     /// A simpler form of `a op bits`, if there is one.

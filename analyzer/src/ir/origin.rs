@@ -1,7 +1,6 @@
 //! Finds what each pointer points into.
 
 use cranelift_entity::EntityRef;
-use rustc_hash::FxHashMap;
 
 use super::*;
 
@@ -26,29 +25,44 @@ enum Origin {
     Several,
 }
 
-/// The object that each value points into, where that is always the same one.
-pub(crate) struct Origins {
-    roots: Vec<Origin>,
-    objects: FxHashMap<Value, ObjectId>,
+/// What each value points into.
+pub(crate) struct Origins(Vec<Pointee>);
+
+/// An object, or one of the two constants.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Pointee(u32);
+
+impl Pointee {
+    const NONE: Self = Self(u32::MAX);
+    const SEVERAL: Self = Self(u32::MAX - 1);
 }
+
+/// The origin of each value, while they are being found.
+struct Roots(Vec<Origin>);
 
 impl Origins {
     /// Also gives each access its object, and adds one for each pointer that came from outside.
     pub fn new(body: &mut Body, pointer_width: u8, name: impl Fn(&Body, Value) -> String) -> Self {
-        let objects = body.objects.iter().map(|(id, object)| (object.base, id)).collect();
-        let mut origins = Self { roots: vec![Origin::Pending; body.insts.len()], objects };
-        while origins.propagate(body, pointer_width) {}
+        let mut pointees = vec![Pointee::NONE; body.insts.len()];
+        body.objects.iter().for_each(|(id, object)| pointees[object.base.index()] = Pointee(id.as_u32()));
+        let mut roots = Roots(vec![Origin::Pending; body.insts.len()]);
+        while roots.propagate(body, pointer_width) {}
+        let mut added = Vec::new();
         for id in body.accesses.keys() {
             let Access { address, space, .. } = body.accesses[id];
-            let roots = origins.roots_of(body, address);
-            let mut object_at = |base| {
-                *origins.objects.entry(base).or_insert_with(|| {
-                    let object = Object::new(name(body, base), space.unwrap_or(Space::Global), ObjectKind::Pointee);
-                    body.objects.push(Object { base, ..object })
-                })
-            };
-            let last = roots.into_iter().map(&mut object_at).last();
-            let Some(object) = last.filter(|_| !origins.has_several(address)) else { continue };
+            let mut last = None;
+            roots.for_each_root(body, address, |base| {
+                if pointees[base.index()] == Pointee::NONE {
+                    pointees[base.index()] = Pointee((body.objects.len() + added.len()) as u32);
+                    added.push(base);
+                }
+                last = Some(ObjectId::from_u32(pointees[base.index()].0));
+            });
+            for base in added.drain(..) {
+                let object = Object::new(name(body, base), space.unwrap_or(Space::Global), ObjectKind::Pointee);
+                body.objects.push(Object { base, ..object });
+            }
+            let Some(object) = last.filter(|_| !roots.has_several(address)) else { continue };
             // A shared address in PTX is a plain number, and the space says that a declared object is missing.
             if space.is_none_or(|space| {
                 space == body.objects[object].space || body.objects[object].kind != ObjectKind::Pointee
@@ -56,16 +70,36 @@ impl Origins {
                 body.accesses[id].object = Some(object);
             }
         }
-        origins
+        // A root is its own root, so its entry stays as it is.
+        for (index, origin) in roots.0.into_iter().enumerate() {
+            pointees[index] = match origin {
+                Origin::Root(root, _) => pointees[root.index()],
+                Origin::Several => Pointee::SEVERAL,
+                Origin::Pending | Origin::Number => Pointee::NONE,
+            };
+        }
+        Self(pointees)
     }
 
-    /// The root of an address or, where it has several, those that a short search finds.
-    fn roots_of(&self, body: &Body, address: Value) -> SmallVec<[Value; 4]> {
-        let (mut pending, mut roots) = (SmallVec::<[Value; 8]>::from_slice(&[address]), SmallVec::new());
+    pub fn has_several(&self, value: Value) -> bool {
+        self.0[value.index()] == Pointee::SEVERAL
+    }
+
+    #[inline]
+    pub fn object(&self, value: Value) -> Option<ObjectId> {
+        let Pointee(index) = self.0[value.index()];
+        (index < Pointee::SEVERAL.0).then(|| ObjectId::from_u32(index))
+    }
+}
+
+impl Roots {
+    /// Visits the root of an address or, where it has several, those that a short search finds.
+    fn for_each_root(&self, body: &Body, address: Value, mut visit: impl FnMut(Value)) {
+        let mut pending = SmallVec::<[Value; 8]>::from_slice(&[address]);
         for _ in 0..MAX_SEARCHED {
             let Some(value) = pending.pop() else { break };
-            match (self.roots[value.index()], body.op(value)) {
-                (Origin::Root(root, _), _) => roots.push(root),
+            match (self.0[value.index()], body.op(value)) {
+                (Origin::Root(root, _), _) => visit(root),
                 (Origin::Several, Op::Phi(_) | Op::Select(..)) => {
                     pending.extend(body.operands(value).into_iter().filter(|&arm| arm < value))
                 }
@@ -75,27 +109,19 @@ impl Origins {
                 _ => {}
             }
         }
-        roots
     }
 
-    pub fn has_several(&self, value: Value) -> bool {
-        self.roots[value.index()] == Origin::Several
-    }
-
-    pub fn object(&self, value: Value) -> Option<ObjectId> {
-        match self.roots[value.index()] {
-            Origin::Root(root, _) => self.objects.get(&root).copied(),
-            _ => None,
-        }
+    fn has_several(&self, value: Value) -> bool {
+        self.0[value.index()] == Origin::Several
     }
 
     /// One pass over the body. Returns whether a back edge contradicts what its phi assumed.
     fn propagate(&mut self, body: &Body, pointer_width: u8) -> bool {
         let mut phis = Vec::new();
         for (value, inst) in body.insts.iter() {
-            let of = |operand: Value| self.roots[operand.index()];
+            let of = |operand: Value| self.0[operand.index()];
             let is_wide = inst.width == pointer_width || inst.width == 64;
-            self.roots[value.index()] = match inst.op {
+            self.0[value.index()] = match inst.op {
                 Op::Base(_) => Origin::Root(value, Evidence::Declared),
                 Op::Input(..) if is_wide => Origin::Root(value, Evidence::WideInput),
                 Op::Read(..) if is_wide => Origin::Root(value, Evidence::WideLoad),
@@ -121,7 +147,7 @@ impl Origins {
                 _ => Origin::Number,
             };
         }
-        let of = |operand: Value| self.roots[operand.index()];
+        let of = |operand: Value| self.0[operand.index()];
         phis.iter().any(|&(phi, list)| {
             body.list(list).iter().any(|&operand| ![of(phi), Origin::Number].contains(&either(of(phi), of(operand))))
         })

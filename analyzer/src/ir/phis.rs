@@ -22,6 +22,8 @@ struct Flow {
     touches: Touches,
     live_out: u64,
     merges: u64,
+    /// What has been passed on already: back as live, and forward as assigned.
+    passed: (u64, u64),
 }
 
 /// The phis, by block and then by variable. `order` has the old number of each block of `cfg`.
@@ -65,6 +67,9 @@ fn spread(flows: &mut [Flow], first: usize, cfg: &Cfg, frontiers: &[Edges]) -> b
     let mut has_news = false;
     for index in (0..flows.len()).rev() {
         let live = flows[index].live_in();
+        if std::mem::replace(&mut flows[index].passed.0, live) == live {
+            continue;
+        }
         for from in cfg.predecessors(BlockId::new(first + index)).iter().map(|from| from.index().wrapping_sub(first)) {
             let Some(flow) = flows.get_mut(from) else { continue };
             has_news |= from >= index && live & !flow.live_out != 0;
@@ -73,6 +78,9 @@ fn spread(flows: &mut [Flow], first: usize, cfg: &Cfg, frontiers: &[Edges]) -> b
     }
     for index in 0..flows.len() {
         let assigned = flows[index].touches.assigns | flows[index].merges;
+        if std::mem::replace(&mut flows[index].passed.1, assigned) == assigned {
+            continue;
+        }
         for join in frontiers[first + index].iter().map(|join| join.index().wrapping_sub(first)) {
             let Some(flow) = flows.get_mut(join) else { continue };
             has_news |= join <= index && assigned & !flow.merges != 0;

@@ -25,6 +25,8 @@ const MAX_ID_BOUND: u32 = 4_194_303;
 pub struct SpirvModule<'a> {
     words: Cow<'a, [u32]>,
     ids: Vec<IdInfo>,
+    /// For each id, whether a function may use it other than as the pointer of a load or a store.
+    used_ids: Vec<bool>,
     /// The position of each decoration, and the next one on the same target.
     decorations: Vec<(u32, u32)>,
     member_names: Vec<u32>,
@@ -127,6 +129,7 @@ impl<'a> SpirvModule<'a> {
         let mut module = Self {
             words: Cow::Borrowed(&[]),
             ids: bytemuck::zeroed_vec(bound as usize),
+            used_ids: vec![false; bound as usize],
             decorations: Vec::new(),
             member_names: Vec::new(),
             blocks: Vec::new(),
@@ -156,6 +159,7 @@ impl<'a> SpirvModule<'a> {
                 "truncated or damaged SPIR-V: function %{missing} is used and never defined"
             )));
         }
+        module.types.reserve_exact(type_ids.len());
         type_ids.into_iter().for_each(|id| module.measure_type(id));
         Ok(module)
     }
@@ -185,6 +189,9 @@ impl<'a> SpirvModule<'a> {
                     self.ids[*id as usize].definition = position;
                 }
             }
+            if in_function {
+                self.note_uses(inst);
+            }
             match inst.op() {
                 Some(Op::Function) => {
                     in_function = true;
@@ -213,6 +220,26 @@ impl<'a> SpirvModule<'a> {
             position = inst.end();
         }
         if in_function { Err(truncated("its last function has no end")) } else { Ok((type_ids, called)) }
+    }
+
+    /// A literal that equals an id counts as a use, which only costs time.
+    #[inline]
+    fn note_uses(&mut self, inst: Instruction) {
+        let used = match inst.op() {
+            Some(Op::Load | Op::Line | Op::Label | Op::Branch) => &[],
+            Some(Op::Store) => inst.words_from(1),
+            Some(Op::Variable) => inst.words_from(3),
+            _ => inst.operands,
+        };
+        for &id in used {
+            if let Some(is_used) = self.used_ids.get_mut(id as usize) {
+                *is_used = true;
+            }
+        }
+    }
+
+    fn is_address_used(&self, variable: u32) -> bool {
+        self.used_ids.get(variable as usize) != Some(&false)
     }
 
     fn index_declaration(&mut self, op: Op, inst: Instruction) {

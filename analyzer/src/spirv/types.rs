@@ -11,7 +11,7 @@ const MAX_NESTING: u8 = 64;
 /// Larger types are treated as having no fixed size.
 const MAX_BYTES: u64 = 1 << 48;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Type<'a> {
     Void,
     Bool,
@@ -37,6 +37,7 @@ pub enum Type<'a> {
     },
     Struct(&'a [u32]),
     /// Images, cooperative matrices and whatever else has no bytes to speak of.
+    #[default]
     Opaque,
 }
 
@@ -67,8 +68,10 @@ pub(super) struct TypeInfo {
     largest_scalar: u32,
     stride: Option<u32>,
     members: Vec<MemberInfo>,
-    /// For a pointer, which is asked for at every access: its class and its pointee.
-    pointer: Option<(Option<StorageClass>, u32)>,
+    /// What it is, but for the members of a struct, which stay in the module's words.
+    shape: Type<'static>,
+    /// The number of its elements, if that is a plain constant.
+    count: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -91,21 +94,22 @@ static UNKNOWN_TYPE: TypeInfo = TypeInfo {
     largest_scalar: 1,
     stride: None,
     members: Vec::new(),
-    pointer: None,
+    shape: Type::Opaque,
+    count: None,
 };
 
 impl SpirvModule<'_> {
+    #[inline]
     pub fn type_(&self, id: u32) -> Type<'_> {
         // A type is measured only if it is sound: made of earlier types, and not too deep.
-        match self.measured(id) {
-            Some(&TypeInfo { pointer: Some((class, pointee)), .. }) => Type::Pointer { class, pointee },
-            Some(_) => self.declared_type(id),
-            None => Type::Opaque,
+        match self.type_info(id).shape {
+            Type::Struct(_) => Type::Struct(self.definition(id).words_from(1)),
+            shape => shape,
         }
     }
 
-    #[inline]
-    fn declared_type(&self, id: u32) -> Type<'_> {
+    /// The shape of a type, measured or not.
+    fn declared_type(&self, id: u32) -> Type<'static> {
         let inst = self.definition(id);
         let (first, second) = (inst.word(1), inst.word(2));
         match inst.op() {
@@ -122,7 +126,7 @@ impl SpirvModule<'_> {
             Some(Op::TypeMatrix) if (1..=4).contains(&second) => Type::Matrix { column: first, count: second },
             Some(Op::TypeArray) => Type::Array { element: first, length: Some(second) },
             Some(Op::TypeRuntimeArray) => Type::Array { element: first, length: None },
-            Some(Op::TypeStruct) => Type::Struct(inst.words_from(1)),
+            Some(Op::TypeStruct) => Type::Struct(&[]),
             _ => Type::Opaque,
         }
     }
@@ -147,13 +151,12 @@ impl SpirvModule<'_> {
             largest_scalar: bytes,
             ..UNKNOWN_TYPE.clone()
         };
-        let info = match self.declared_type(id) {
+        let shape = self.declared_type(id);
+        let info = match shape {
             Type::Void => Some(TypeInfo { leaves: 0, ..scalar(1) }),
             Type::Bool => Some(scalar(if self.is_kernel { 1 } else { 4 })),
             Type::Integer(width) | Type::Float(width) => Some(scalar(u32::from(width.div_ceil(8)).next_power_of_two())),
-            Type::Pointer { class, pointee } => {
-                Some(TypeInfo { pointer: Some((class, pointee)), ..scalar(u32::from(self.pointer_width / 8)) })
-            }
+            Type::Pointer { .. } => Some(scalar(u32::from(self.pointer_width / 8))),
             Type::Opaque if self.is_kernel => Some(scalar(u32::from(self.pointer_width / 8))),
             Type::Opaque => Some(UNKNOWN_TYPE.clone()),
             // OpenCL aligns a vector to its size, and counts three components as four.
@@ -169,7 +172,7 @@ impl SpirvModule<'_> {
             Type::Array { element, length } => {
                 self.repeated(id, element, length.and_then(|length| self.constant(length)))
             }
-            Type::Struct(members) => self.measure_struct(id, members),
+            Type::Struct(_) => self.measure_struct(id, self.definition(id).words_from(1)),
         };
         if let Some(mut info) = info.filter(|info| info.depth < MAX_NESTING) {
             if info.leaves > MAX_LEAVES {
@@ -177,9 +180,7 @@ impl SpirvModule<'_> {
             }
             info.size = info.size.filter(|&size| size < MAX_BYTES);
             (info.id, info.stride) = (id, self.decoration(id, Decoration::ArrayStride));
-            let is_scalar =
-                matches!(self.declared_type(id), Type::Bool | Type::Integer(_) | Type::Float(_) | Type::Pointer { .. });
-            info.width = is_scalar.then(|| self.leaf_width(id));
+            (info.shape, info.width) = (shape, self.width_of(shape));
             self.types.push(info);
             self.ids[id as usize].index = self.types.len() as u32;
         }
@@ -209,7 +210,7 @@ impl SpirvModule<'_> {
         let leaves = count.map_or(u64::MAX, |count| count.saturating_mul(element.leaves.max(1).into()));
         let leaves = if leaves > MAX_LEAVES.into() { u32::MAX } else { count? as u32 * element.leaves };
         let size = count.zip(element.size).and_then(|(count, size)| count.checked_mul(size));
-        Some(TypeInfo { depth: element.depth + 1, leaves, size, is_blob: false, ..element })
+        Some(TypeInfo { depth: element.depth + 1, leaves, size, count, is_blob: false, ..element })
     }
 
     fn measure_struct(&self, id: u32, members: &[u32]) -> Option<TypeInfo> {
@@ -331,44 +332,53 @@ impl SpirvModule<'_> {
     /// The width in bits of the one IR value that stands for a scalar, an opaque value or a blob.
     #[inline]
     pub(super) fn leaf_width(&self, id: u32) -> u8 {
-        match self.declared_type(id) {
-            Type::Bool => 1,
-            Type::Integer(width) | Type::Float(width) => width,
-            Type::Pointer { .. } => self.pointer_width,
+        self.scalar_width(id).unwrap_or_else(|| match self.declared_type(id) {
             Type::Opaque if self.is_kernel => self.pointer_width,
-            _ => 32,
+            shape => self.width_of(shape).unwrap_or(32),
+        })
+    }
+
+    fn width_of(&self, shape: Type) -> Option<u8> {
+        match shape {
+            Type::Bool => Some(1),
+            Type::Integer(width) | Type::Float(width) => Some(width),
+            Type::Pointer { .. } => Some(self.pointer_width),
+            _ => None,
         }
     }
 
     /// The type of the elements of a vector, matrix or array, and how many there are if that is a plain constant.
     pub fn elements(&self, id: u32) -> Option<(u32, Option<u64>)> {
-        match self.type_(id) {
-            Type::Vector { element, count } | Type::Matrix { column: element, count } => {
-                Some((element, Some(count.into())))
+        let info = self.type_info(id);
+        match info.shape {
+            Type::Vector { element, .. } | Type::Matrix { column: element, .. } | Type::Array { element, .. } => {
+                Some((element, info.count))
             }
-            Type::Array { element, length } => Some((element, length.and_then(|length| self.constant(length)))),
             _ => None,
         }
     }
 
     /// Visits the type and the offset of each IR value that stands for a part of the type, in order.
+    #[inline]
     pub(super) fn for_each_leaf(&self, id: u32, layout: Layout, offset: u64, visit: &mut impl FnMut(u32, u64)) {
-        if self.scalar_width(id).is_some() {
-            return visit(id, offset);
-        }
+        if self.scalar_width(id).is_some() { visit(id, offset) } else { self.for_each_part(id, layout, offset, visit) }
+    }
+
+    fn for_each_part(&self, id: u32, layout: Layout, offset: u64, mut visit: &mut dyn FnMut(u32, u64)) {
         match (self.type_(id), self.elements(id)) {
             _ if self.leaves(id) == 0 => {}
             _ if self.is_blob(id) => visit(id, offset),
             (Type::Struct(members), _) => {
                 for (index, &member) in members.iter().enumerate() {
                     let (start, layout) = self.member_offset(id, index, layout);
-                    self.for_each_leaf(member, layout, offset.wrapping_add(start.unwrap_or(0)), visit);
+                    self.for_each_leaf(member, layout, offset.wrapping_add(start.unwrap_or(0)), &mut visit);
                 }
             }
             (_, Some((element, Some(count)))) => {
                 let stride = self.element_stride(id, layout).unwrap_or(0);
-                (0..count)
-                    .for_each(|index| self.for_each_leaf(element, layout, offset.wrapping_add(index * stride), visit));
+                (0..count).for_each(|index| {
+                    self.for_each_leaf(element, layout, offset.wrapping_add(index * stride), &mut visit)
+                });
             }
             _ => visit(id, offset),
         }

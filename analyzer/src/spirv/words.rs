@@ -85,8 +85,11 @@ impl<'a> Instruction<'a> {
 
     /// The literal string that starts at operand `index`, and the index of the operand after it.
     pub fn string(self, index: usize) -> (String, usize) {
-        let bytes = self.words_from(index).iter().flat_map(|word| word.to_le_bytes());
-        let bytes: Vec<u8> = bytes.take_while(|&byte| byte != 0).collect();
-        (String::from_utf8_lossy(&bytes).into_owned(), index + bytes.len() / 4 + 1)
+        let words = self.words_from(index);
+        let length = 1 + words.iter().take_while(|word| !word.to_le_bytes().contains(&0)).count();
+        let mut bytes = words.iter().take(length).map(|word| word.to_le_bytes()).collect::<Vec<_>>().into_flattened();
+        bytes.truncate(bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()));
+        let text = String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
+        (text, index + length)
     }
 }

@@ -10,7 +10,21 @@ use crate::ir::builder::MAX_CALL_DEPTH;
 use crate::ir::cfg::{Edges, reverse_postorder};
 use crate::ir::{BinaryOp, BlockId, Exit, Variable};
 use crate::kernel::Incomplete;
+use crate::spirv::Layout;
 use crate::spirv::words::Instruction;
+
+/// A run of variables, one for each scalar of a value.
+#[derive(Clone, Copy)]
+pub(super) struct Variables {
+    first: u32,
+    end: u32,
+}
+
+impl Variables {
+    fn iter(self) -> impl Iterator<Item = Variable> {
+        (self.first..self.end).map(Variable::from_u32)
+    }
+}
 
 /// One inlined copy of a function.
 struct Activation {
@@ -19,9 +33,9 @@ struct Activation {
     /// The IR block of its first block; the others follow.
     first_block: BlockId,
     after: BlockId,
-    results: SmallVec<[Variable; 4]>,
+    results: Variables,
     /// For each phi, the variables that its predecessors assign.
-    phis: FxHashMap<u32, SmallVec<[Variable; 4]>>,
+    phis: FxHashMap<u32, Variables>,
 }
 
 impl Lowerer<'_> {
@@ -64,15 +78,27 @@ impl Lowerer<'_> {
         }
         self.calls.pop();
         self.builder.start(activation.after);
-        Ok(activation.results.iter().map(|&result| self.builder.get(result)).collect())
+        Ok(activation.results.iter().map(|result| self.builder.get(result)).collect())
     }
 
-    fn variables(&mut self, type_id: u32) -> SmallVec<[Variable; 4]> {
-        self.widths(type_id).into_iter().map(|width| self.builder.variable(width)).collect()
+    /// New variables for the scalars of a type.
+    pub(super) fn variables(&mut self, type_id: u32) -> Variables {
+        let (module, first) = (self.module, self.builder.body.variables.len() as u32);
+        module.for_each_leaf(type_id, Layout::default(), 0, &mut |leaf, _| {
+            _ = self.builder.variable(module.leaf_width(leaf))
+        });
+        Variables { first, end: self.builder.body.variables.len() as u32 }
     }
 
-    fn assign(&mut self, variables: &[Variable], id: u32) {
-        for (index, &variable) in variables.iter().enumerate() {
+    /// Defines `id` as what `variables` hold.
+    pub(super) fn define_from(&mut self, id: u32, variables: Variables) {
+        let first = self.leaves.len() as u32;
+        variables.iter().for_each(|variable| self.leaves.push(self.builder.get(variable)));
+        self.alias(id, Slot { first: first + 1, count: self.leaves.len() as u32 - first, path: 0 });
+    }
+
+    pub(super) fn assign(&mut self, variables: Variables, id: u32) {
+        for (index, variable) in variables.iter().enumerate() {
             let value = self.component(id, index);
             self.builder.set(variable, value);
         }
@@ -115,8 +141,7 @@ impl Lowerer<'_> {
                 Some(SpvOp::Line | SpvOp::NoLine | SpvOp::Nop | SpvOp::LoopMerge | SpvOp::SelectionMerge) => continue,
                 Some(SpvOp::Phi) => {
                     let variables = self.phi_variables(activation, inst);
-                    let values: Leaves = variables.iter().map(|&variable| self.builder.get(variable)).collect();
-                    self.define(inst.word(1), &values);
+                    self.define_from(inst.word(1), variables);
                     continue;
                 }
                 Some(SpvOp::FunctionCall) => {
@@ -132,7 +157,7 @@ impl Lowerer<'_> {
                     self.branch(activation, label.word(0), inst)?
                 }
                 Some(SpvOp::Return | SpvOp::ReturnValue) => {
-                    self.assign(&activation.results, inst.word(0));
+                    self.assign(activation.results, inst.word(0));
                     Exit::Jump(activation.after)
                 }
                 Some(SpvOp::Unreachable) => Exit::Abort,
@@ -149,8 +174,8 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    fn phi_variables(&mut self, activation: &mut Activation, phi: Instruction) -> SmallVec<[Variable; 4]> {
-        activation.phis.entry(phi.word(1)).or_insert_with(|| self.variables(phi.word(0))).clone()
+    fn phi_variables(&mut self, activation: &mut Activation, phi: Instruction) -> Variables {
+        *activation.phis.entry(phi.word(1)).or_insert_with(|| self.variables(phi.word(0)))
     }
 
     fn branch(&mut self, activation: &mut Activation, from: u32, inst: Instruction) -> Result<Exit, Incomplete> {
@@ -164,7 +189,7 @@ impl Lowerer<'_> {
             for phi in leading.filter(|inst| inst.is(SpvOp::Phi)) {
                 if let Some(incoming) = phi.words_from(2).chunks_exact(2).find(|incoming| incoming[1] == from) {
                     let variables = self.phi_variables(activation, phi);
-                    self.assign(&variables, incoming[0]);
+                    self.assign(variables, incoming[0]);
                 }
             }
         }

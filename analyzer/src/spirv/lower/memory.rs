@@ -26,12 +26,13 @@ impl Lowerer<'_> {
     pub(super) fn memory(&mut self, op: SpvOp, inst: Instruction) -> Option<()> {
         use SpvOp::*;
         match op {
+            Load if let Some(registers) = self.registers(inst.word(2)) => self.define_from(inst.word(1), registers),
             Load => self.load(inst),
             Store => self.store(inst.word(0), inst.word(1), inst.words_from(2)),
             AccessChain | InBoundsAccessChain | PtrAccessChain | InBoundsPtrAccessChain => self.access_chain(op, inst),
             UntypedAccessChainKHR | UntypedInBoundsAccessChainKHR => self.access_chain(op, inst),
             UntypedPtrAccessChainKHR | UntypedInBoundsPtrAccessChainKHR => self.access_chain(op, inst),
-            Variable | UntypedVariableKHR => self.variable(inst),
+            Variable | UntypedVariableKHR => self.declare_registers(inst).unwrap_or_else(|| self.variable(inst)),
             ExtInst => self.extended(inst),
             CopyMemory | CopyMemorySized => self.copy(inst),
             ArrayLength | UntypedArrayLengthKHR => self.array_length(inst)?,
@@ -150,6 +151,9 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn store(&mut self, pointer: u32, stored: u32, memory_operands: &[u32]) {
+        if let Some(registers) = self.registers(pointer) {
+            return self.assign(registers, stored);
+        }
         let (pointer, values) = (self.pointer(pointer), self.values(stored));
         // An opcode newer than the grammar leaves its result without a known type.
         let type_id = if pointer.pointee == 0 { self.module.type_of(stored) } else { pointer.pointee };

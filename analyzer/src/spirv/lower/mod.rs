@@ -9,6 +9,7 @@ mod group;
 mod interface;
 mod memory;
 mod pointers;
+mod registers;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

@@ -3,6 +3,7 @@
 use spirv::{Op as SpvOp, StorageClass};
 
 use super::Lowerer;
+use super::control::Variables;
 use crate::ir::{BinaryOp, List, Op, Space, Value};
 use crate::spirv::words::Instruction;
 use crate::spirv::{Layout, Type};
@@ -18,6 +19,8 @@ pub(super) struct Path {
     pub is_descriptor_array: bool,
     /// Memory that no rule looks at: stage inputs and outputs, images, the inside of a cooperative matrix.
     pub is_untracked: bool,
+    /// For a variable that is kept in registers.
+    pub registers: Option<Variables>,
 }
 
 pub(super) struct Pointer {
@@ -198,7 +201,12 @@ impl Lowerer<'_> {
             let extent = self.extent(members[last], layout)?;
             return Some(self.builder.binary(BinaryOp::Add, start?, extent));
         }
-        let Some((element, _)) = module.elements(type_id) else { return self.natural_size(type_id) };
+        let Some((element, count)) = module.elements(type_id) else { return self.natural_size(type_id) };
+        if let (Some(count @ 1..), Some(stride), Some(_)) =
+            (count, module.element_stride(type_id, layout), module.scalar_width(element))
+        {
+            return Some(self.bytes((count - 1).wrapping_mul(stride).wrapping_add(module.size(element)?)));
+        }
         let (length, stride, extent) =
             (self.length(type_id)?, self.stride(type_id, layout)?, self.extent(element, layout)?);
         let before_last = self.builder.binary_with(BinaryOp::Sub, length, 1);
