@@ -73,7 +73,7 @@ impl Machine<'_> {
             self.clobber(&footprint);
         }
         if self.slice.watch.sharing && self.memory.region(region).space == Space::Workgroup {
-            self.share(footprint);
+            self.share(&mut footprint);
         }
     }
 

@@ -63,6 +63,10 @@ impl Flow {
         self.given_in.insert(value, serial) != Some(serial)
     }
 
+    pub fn is_in_loop(&self) -> bool {
+        !self.rounds.is_empty()
+    }
+
     pub fn iterations<C: FromIterator<u64>>(&self) -> C {
         self.rounds.iter().map(|round| round.iteration).collect()
     }
@@ -90,20 +94,12 @@ impl Machine<'_> {
                     rest.iter().fold(first, |next, other| if turn(other) < turn(next) { other } else { next }).to
                 }
             };
-            if self.is_spent() {
-                break;
-            }
             arrivals.clear();
-            match self.flow.arrivals.len() {
-                1 => std::mem::swap(&mut arrivals, &mut self.flow.arrivals),
-                _ => arrivals.extend(self.flow.arrivals.extract_if(.., |arrival| arrival.to == block)),
-            }
+            arrivals.extend(self.flow.arrivals.extract_if(.., |arrival| arrival.to == block));
             let mut active = arrivals[0].lanes;
             arrivals[1..].iter().for_each(|arrival| active |= arrival.lanes);
-            if self.enter(block, &active) {
-                self.run_block(block, &arrivals, &active);
-            } else {
-                self.skip(block, active, |to| !cfg.loop_contains(block, to));
+            if self.run_together(block, arrivals[0].from, &arrivals[1..], &active).is_none() {
+                break;
             }
         }
         for (block, taken) in self.flow.taken.iter().enumerate().filter(|(_, taken)| taken[0] != taken[1]) {
@@ -112,6 +108,31 @@ impl Machine<'_> {
                 self.body.blocks[block].exit.successors().nth(usize::from(taken[0])).map(|never| (block, never)),
             );
         }
+    }
+
+    /// Runs blocks for as long as no invocations go apart or wait elsewhere. Returns `None` once the steps are spent.
+    /// The invocations come from `from`, but for those of `others`.
+    fn run_together(
+        &mut self,
+        mut block: BlockId,
+        mut from: Option<BlockId>,
+        mut others: &[Arrival],
+        active: &Mask,
+    ) -> Option<()> {
+        while !self.is_spent() {
+            if !self.enter(block, active) {
+                self.skip(block, *active, |to| !self.kernel.cfg.loop_contains(block, to));
+                return Some(());
+            }
+            self.run_block(block, from, others, active)?;
+            let Some(next) = self.leave(block, active) else { return Some(()) };
+            (block, from, others) = (next.0, next.1, &[]);
+            if !self.flow.arrivals.is_empty() {
+                self.flow.arrivals.push(Arrival { to: block, from, lanes: *active });
+                return Some(());
+            }
+        }
+        None
     }
 
     /// Ends the run if it has used its steps.
@@ -145,92 +166,92 @@ impl Machine<'_> {
         true
     }
 
-    fn run_block(&mut self, block: BlockId, arrivals: &[Arrival], active: &Mask) {
+    #[inline]
+    fn run_block(&mut self, block: BlockId, from: Option<BlockId>, others: &[Arrival], active: &Mask) -> Option<()> {
         let (body, values) = (self.body, self.slice.values(block));
         self.run.steps += 2;
         let (phis, rest) =
             values.split_at(values.iter().take_while(|&&value| matches!(body.op(value), Op::Phi(_))).count());
-        let incoming = |phi: Value, arrival: &Arrival| {
-            let Op::Phi(list) = body.op(phi) else { return None };
-            Some(body.list(list)[self.kernel.cfg.predecessors(block).binary_search(&arrival.from?).ok()?])
-        };
-        // All phis read before any is written.
-        let mut merged = std::mem::take(&mut self.flow.merged);
-        for &phi in phis {
-            let mut cells = arrivals.iter().map(|arrival| {
-                (incoming(phi, arrival).map_or(&Cell::Unknown, |value| self.cell(value)), &arrival.lanes)
-            });
-            let first = cells.next().map(|(cell, _)| cell.clone()).unwrap_or_default();
-            merged.push(
-                cells.fold(first, |merged, (cell, lanes)| merged.merged(cell, lanes, self.count, body.width(phi))),
-            );
+        if !phis.is_empty() {
+            self.run_phis(phis, block, from, others, active);
         }
-        if self.slice.watch.values {
-            let sources = phis.iter().map(|&phi| {
-                (phi, arrivals.iter().filter_map(|arrival| Some((incoming(phi, arrival)?, arrival.lanes))).collect())
-            });
-            self.poison.merge(sources.collect(), active);
+        for &value in rest {
+            (!self.is_spent()).then(|| self.execute(value, active))?;
         }
-        self.charge_lanes(phis.len() * (arrivals.len() - 1));
-        phis.iter().zip(merged.drain(..)).for_each(|(&phi, cell)| self.assign(phi, cell, active));
-        self.flow.merged = merged;
-        for values in rest.chunks(256) {
-            if self.is_spent() {
-                return;
-            }
-            values.iter().for_each(|&value| self.execute(value, active));
-        }
-        self.leave(block, *active);
+        Some(())
     }
 
-    fn leave(&mut self, block: BlockId, active: Mask) {
-        let from = Some(block);
+    /// All phis read before any is written.
+    fn run_phis(&mut self, phis: &[Value], block: BlockId, from: Option<BlockId>, others: &[Arrival], active: &Mask) {
+        let (body, predecessors) = (self.body, self.kernel.cfg.predecessors(block));
+        let way = |from: Option<BlockId>| predecessors.binary_search(&from?).ok();
+        let incoming = |phi: Value, way: Option<usize>| {
+            let Op::Phi(list) = body.op(phi) else { return None };
+            Some(body.list(list)[way?])
+        };
+        let (mut merged, first) = (std::mem::take(&mut self.flow.merged), way(from));
+        for &phi in phis {
+            let cell = |way| incoming(phi, way).map_or(&Cell::Unknown, |value| self.cell(value));
+            merged.push(others.iter().fold(cell(first).clone(), |merged, other| {
+                merged.merged(cell(way(other.from)), &other.lanes, self.count, body.width(phi))
+            }));
+        }
+        if self.poison.has_started() {
+            let own = (first, others.iter().fold(*active, |lanes, other| lanes - other.lanes));
+            let ways = || others.iter().map(|other| (way(other.from), other.lanes)).chain([own]);
+            let sources = |phi| ways().filter_map(|(way, lanes)| Some((incoming(phi, way)?, lanes))).collect();
+            self.poison.merge(phis.iter().map(|&phi| (phi, sources(phi))).collect(), active);
+        }
+        self.charge_lanes(phis.len() * others.len());
+        phis.iter().zip(merged.drain(..)).for_each(|(&phi, cell)| self.assign(phi, cell, active));
+        self.flow.merged = merged;
+    }
+
+    /// Where all of `active` go next, and the block that its phis see them come from. Invocations that go apart or are
+    /// skipped become arrivals instead.
+    #[inline]
+    fn leave(&mut self, block: BlockId, active: &Mask) -> Option<(BlockId, Option<BlockId>)> {
         match self.body.blocks[block].exit {
-            Exit::Jump(to) | Exit::Assume(_, to) => self.flow.arrivals.push(Arrival { to, from, lanes: active }),
+            Exit::Jump(to) | Exit::Assume(_, to) => Some((to, Some(block))),
             Exit::Branch(..) if !self.slice.branches.contains(block.index()) => {
-                self.flow.arrivals.extend(self.join(block, |_| true).map(|to| Arrival {
-                    to,
-                    from: None,
-                    lanes: active,
-                }));
+                Some((self.join(block, |_| true)?, None))
             }
             Exit::Branch(condition, first, second) => {
-                if self.slice.watch.values {
-                    self.use_poison(condition, &active);
+                if self.poison.has_started() {
+                    self.use_poison(condition, active);
                 }
-                if let Cell::Uniform(bits) = *self.cell(condition) {
-                    self.flow.taken[block.index()][usize::from(bits == 0)] = true;
-                    return self.flow.arrivals.push(Arrival {
-                        to: if bits != 0 { first } else { second },
-                        from,
-                        lanes: active,
-                    });
-                }
-                let Some(taken) = self.cell(condition).true_in(&active) else {
-                    // An assertion that cannot be computed is taken to hold.
-                    let aborts = |to| self.kernel.control().is_doomed(to);
-                    return match (aborts(first), aborts(second)) {
-                        (true, false) => self.flow.arrivals.push(Arrival { to: second, from, lanes: active }),
-                        (false, true) => self.flow.arrivals.push(Arrival { to: first, from, lanes: active }),
-                        _ => self.skip(block, active, |_| true),
-                    };
+                let Cell::Uniform(bits) = *self.cell(condition) else {
+                    return self.part(block, condition, [first, second], active).map(|to| (to, Some(block)));
                 };
-                self.charge_lanes(1);
-                for (side, (to, lanes)) in [(first, taken), (second, active - taken)]
-                    .into_iter()
-                    .enumerate()
-                    .filter(|(_, way)| !way.1.is_empty())
-                {
-                    self.flow.taken[block.index()][side] = true;
-                    self.flow.arrivals.push(Arrival { to, from, lanes });
-                }
+                self.flow.taken[block.index()][usize::from(bits == 0)] = true;
+                Some((if bits != 0 { first } else { second }, Some(block)))
             }
-            Exit::Return => {}
+            Exit::Return => None,
             Exit::Abort => {
                 self.flow.is_uncertain = true;
                 self.sharing.stop();
+                None
             }
         }
+    }
+
+    /// Takes a branch whose condition is not plainly the same for all. Returns the way that all take, if there is one.
+    fn part(&mut self, block: BlockId, condition: Value, ways: [BlockId; 2], active: &Mask) -> Option<BlockId> {
+        let Some(taken) = self.cell(condition).true_in(active) else {
+            // An assertion that cannot be computed is taken to hold.
+            match ways.map(|to| self.kernel.control().is_doomed(to)) {
+                [true, false] => return Some(ways[1]),
+                [false, true] => return Some(ways[0]),
+                _ => self.skip(block, *active, |_| true),
+            }
+            return None;
+        };
+        self.charge_lanes(1);
+        for (side, lanes) in [taken, *active - taken].into_iter().enumerate().filter(|(_, lanes)| !lanes.is_empty()) {
+            self.flow.taken[block.index()][side] = true;
+            self.flow.arrivals.push(Arrival { to: ways[side], from: Some(block), lanes });
+        }
+        None
     }
 
     /// The first block after `block` that every way goes through, that `accept` accepts, and that is still to come.
@@ -261,7 +282,7 @@ impl Machine<'_> {
             for &value in self.slice.values(skipped) {
                 self.cells[value.index()] = Cell::Unknown;
                 self.poison.clear(value);
-                if let Some(&header) = self.slice.escapes.get(&value) {
+                if let Some(header) = self.slice.left_loop(value) {
                     self.flow.renew(value, header);
                 }
                 match self.body.op(value) {

@@ -61,6 +61,11 @@ impl Mask {
         self.0.iter().map(|word| word.count_ones()).sum()
     }
 
+    /// One word that is likely to differ from that of any other mask.
+    pub fn digest(&self) -> u64 {
+        self.0.iter().fold(0, |all, word| all.wrapping_add(*word))
+    }
+
     pub fn first(&self) -> Option<usize> {
         self.lanes().next()
     }
@@ -152,6 +157,14 @@ impl Cell {
         }
     }
 
+    /// The distance from the least lane to the greatest, where nothing wraps.
+    pub fn spread(&self) -> u64 {
+        match self {
+            Self::Varying { lanes, scale, .. } => (lanes.most - lanes.least).wrapping_mul(*scale as u64),
+            _ => 0,
+        }
+    }
+
     /// How many low bits are the same in every lane.
     pub fn steady_bits(&self) -> u32 {
         match self {
@@ -200,12 +213,8 @@ impl Cell {
             Self::Uniform(bits) => (&[0; MAX_LANES][..], 0, *bits),
             Self::Varying { lanes, scale, plus } => (&lanes.values[..], *scale as u64, *plus),
         };
-        for (index, (values, &word)) in
-            values.chunks(64).zip(&active.0).enumerate().filter(|(_, (_, word))| **word != 0)
-        {
-            for (bit, value) in values.iter().enumerate().filter(|&(bit, _)| word >> bit & 1 == 1) {
-                visit(64 * index + bit, value.wrapping_mul(scale).wrapping_add(plus));
-            }
+        for lane in active.lanes() {
+            visit(lane, values[lane].wrapping_mul(scale).wrapping_add(plus));
         }
     }
 

@@ -8,7 +8,9 @@ mod access;
 mod flow;
 mod lanes;
 mod memory;
+mod places;
 mod poison;
+mod races;
 mod sharing;
 mod slice;
 mod written;
@@ -197,7 +199,7 @@ impl Machine<'_> {
                 self.assign(value, cell, active);
             }
         }
-        if self.slice.watch.values {
+        if self.poison.has_started() {
             self.spread_poison(value, active);
         }
     }
@@ -271,8 +273,8 @@ impl Machine<'_> {
     /// Invocations that have left a loop keep the values that they had in it.
     #[inline]
     fn assign(&mut self, value: Value, cell: Cell, active: &Mask) {
-        self.cells[value.index()] = match self.slice.escapes.get(&value) {
-            Some(&header) if !self.flow.renew(value, header) && self.flow.has_left(header, active) => {
+        self.cells[value.index()] = match self.slice.left_loop(value) {
+            Some(header) if !self.flow.renew(value, header) && self.flow.has_left(header, active) => {
                 self.charge_lanes(1);
                 self.cell(value).merged(&cell, active, self.count, self.body.width(value))
             }

@@ -20,6 +20,11 @@ pub(super) struct Poison {
 }
 
 impl Poison {
+    /// Until then, no value has any.
+    pub fn has_started(&self) -> bool {
+        self.source.is_some()
+    }
+
     pub fn of(&self, value: Value) -> Mask {
         self.lanes.get(&value).copied().unwrap_or_default()
     }

@@ -2,6 +2,7 @@
 
 use cranelift_entity::EntityRef;
 use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
 
 use crate::ir::{AccessId, BlockId, ObjectId, Op, Scope, Space, Value};
 use crate::kernel::Kernel;
@@ -13,7 +14,9 @@ pub struct Watch {
     pub barriers: bool,
     /// Races and reads of unwritten workgroup memory. This watches every barrier and workgroup access.
     pub sharing: bool,
-    /// Computes every value, to see whether racing writes differ and whether unwritten bytes are used.
+    /// The stores whose values are computed, to see whether racing ones differ.
+    pub stores: Vec<AccessId>,
+    /// Computes every value, to see whether unwritten bytes are used.
     pub values: bool,
 }
 
@@ -29,7 +32,9 @@ pub struct Slice<'a> {
     /// The objects whose content matters.
     pub(super) tracked: FixedBitSet,
     /// For a value that is used outside its loop, the outermost loop that it leaves.
-    pub(super) escapes: rustc_hash::FxHashMap<Value, BlockId>,
+    escapes: FxHashMap<Value, BlockId>,
+    /// The keys of `escapes`, which are few.
+    escaping: FixedBitSet,
 }
 
 struct Marker<'a> {
@@ -72,7 +77,7 @@ impl<'a> Slice<'a> {
                             kernel.origin(operand).is_some_and(|object| body.objects[object].space == Space::Workgroup)
                         })
             }
-            Op::Write(..) => watch.values,
+            Op::Write(access, ..) => watch.values || watch.stores.contains(&body.access_at(access)),
             _ => false,
         };
         marker.pending.extend(
@@ -82,16 +87,11 @@ impl<'a> Slice<'a> {
 
         let (mut floating, mut scheduled, mut starts) =
             (Vec::new(), Vec::new(), Vec::with_capacity(body.blocks.len() + 1));
-        let mut escapes = rustc_hash::FxHashMap::default();
+        let mut escapes = FxHashMap::default();
         let mut note_use = |value: Value, user: BlockId| {
-            let home = marker
-                .block_of
-                .get(value.index())
-                .copied()
-                .filter(|&home| home != user && body.insts[value].scope == Scope::Block);
-            if let Some(left) = home.and_then(|home| {
-                kernel.cfg.loops_around(home).take_while(|&header| !kernel.cfg.loop_contains(header, user)).last()
-            }) {
+            let home = marker.block_of.get(value.index()).filter(|&&home| home != user);
+            let loops = home.into_iter().flat_map(|&home| kernel.cfg.loops_around(home));
+            if let Some(left) = loops.take_while(|&header| !kernel.cfg.loop_contains(header, user)).last() {
                 escapes
                     .entry(value)
                     .and_modify(|outermost: &mut BlockId| *outermost = left.min(*outermost))
@@ -112,7 +112,16 @@ impl<'a> Slice<'a> {
             body.blocks[block].exit.condition().into_iter().for_each(|condition| note_use(condition, block));
         }
         starts.resize(body.blocks.len() + 1, scheduled.len() as u32);
-        Self { kernel, watch, floating, scheduled, starts, branches: marker.branches, tracked: marker.tracked, escapes }
+        let Marker { branches, tracked, values: mut escaping, .. } = marker;
+        escaping.clear();
+        escapes.keys().for_each(|value| escaping.insert(value.index()));
+        Self { kernel, watch, floating, scheduled, starts, branches, tracked, escapes, escaping }
+    }
+
+    /// The outermost loop that a value is used outside of, if any.
+    #[inline]
+    pub(super) fn left_loop(&self, value: Value) -> Option<BlockId> {
+        self.escaping.contains(value.index()).then(|| self.escapes[&value])
     }
 
     pub(super) fn values(&self, block: BlockId) -> &[Value] {
@@ -175,7 +184,7 @@ impl Marker<'_> {
 
     fn mark(&mut self, value: Value) {
         let (kernel, body) = (self.kernel, &self.kernel.body);
-        if body.insts[value].scope == Scope::Block {
+        if body.insts[value].scope == Scope::Block && !self.blocks.contains(self.block_of[value.index()].index()) {
             self.pending_blocks.push(self.block_of[value.index()]);
         }
         match body.op(value) {
@@ -192,7 +201,11 @@ impl Marker<'_> {
             },
             _ => {}
         }
-        body.for_each_operand(value, |operand| self.pending.push(operand));
+        body.for_each_operand(value, |operand| {
+            if !self.values.contains(operand.index()) {
+                self.pending.push(operand);
+            }
+        });
     }
 
     fn mark_branch(&mut self, block: BlockId) {

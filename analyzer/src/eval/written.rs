@@ -7,29 +7,39 @@ use std::ops::Range;
 pub(super) struct Written(Vec<u64>);
 
 /// The index of each word that a range touches, and the range's bits in it.
-#[inline(always)]
 fn words(bytes: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
     let mut start = bytes.start;
     std::iter::from_fn(move || {
-        let (first, count) = (start, bytes.end.checked_sub(start).filter(|&left| left > 0)?.min(64 - start % 64));
-        start += count;
-        Some((first / 64, u64::MAX >> (64 - count) << (first % 64)))
+        let part = start..bytes.end.min(start - start % 64 + 64);
+        start = part.end;
+        in_one_word(&part)
     })
+}
+
+#[inline(always)]
+fn in_one_word(bytes: &Range<usize>) -> Option<(usize, u64)> {
+    let (first, beyond_one) = (bytes.start % 64, bytes.end.wrapping_sub(bytes.start + 1));
+    (beyond_one < 64 - first).then(|| (bytes.start / 64, u64::MAX >> (63 - beyond_one) << first))
 }
 
 impl Written {
     #[inline(always)]
     pub fn insert(&mut self, bytes: Range<usize>) {
-        for (index, bits) in words(bytes) {
-            if index >= self.0.len() {
-                self.0.resize((index + 1).next_multiple_of(64), 0);
-            }
-            self.0[index] |= bits;
+        match in_one_word(&bytes) {
+            Some((index, bits)) if index < self.0.len() => self.0[index] |= bits,
+            _ => self.insert_any(bytes),
         }
+    }
+
+    #[cold]
+    fn insert_any(&mut self, bytes: Range<usize>) {
+        self.0.resize(self.0.len().max(bytes.end.div_ceil(64).next_multiple_of(64)), 0);
+        words(bytes).for_each(|(index, bits)| self.0[index] |= bits);
     }
 
     #[inline(always)]
     pub fn has_all(&self, bytes: Range<usize>) -> bool {
-        words(bytes).all(|(index, bits)| self.0.get(index).is_some_and(|word| word & bits == bits))
+        let has = |(index, bits): (usize, u64)| self.0.get(index).is_some_and(|word| word & bits == bits);
+        in_one_word(&bytes).map_or_else(|| words(bytes).all(has), has)
     }
 }

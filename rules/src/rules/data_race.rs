@@ -65,9 +65,12 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
             let Some(level) = level(scan, slice, pair, race, seen) else { continue };
             let accesses = pair.map(|access| &scan.kernel.body.accesses[access]);
             let (seen, race) = if accesses.iter().all(|access| !access.reads()) {
-                // Only a run that computes every value, on data that differs, can tell whether the writes do.
+                // Only a run that computes what is stored, on data that differs, can tell whether the writes do.
                 let seen: &Observation = with_values.get_or_insert_with(|| {
-                    let slice = Slice::new(scan.kernel, Watch { sharing: true, values: true, ..Watch::default() });
+                    let slice = Slice::new(
+                        scan.kernel,
+                        Watch { sharing: true, stores: racing_stores(scan, &seen.run), ..Watch::default() },
+                    );
                     scan.observe(&slice, &Plan { fill: Fill::Varied, ..seen.plan(Effort::GLANCE) })
                 });
                 let race = seen.run.races.get(&(pair[0], pair[1])).filter(|race| race.values_differ);
@@ -89,6 +92,16 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
             }
         }
     }
+}
+
+fn racing_stores(scan: &Scan, run: &Run) -> Vec<AccessId> {
+    let only_writes = |&access: &AccessId| !scan.kernel.body.accesses[access].reads();
+    run.races
+        .keys()
+        .map(|&(first, second)| [first, second])
+        .filter(|pair| pair.iter().all(only_writes))
+        .flatten()
+        .collect()
 }
 
 fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen: &Observation) -> Option<Level> {

@@ -1,0 +1,76 @@
+//! The places in workgroup memory that accesses go to. Loops and unrolled code go to the same few over and over.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
+use super::access::Footprint;
+
+/// Workgroup memory past this many bytes of one object is not watched.
+pub(super) const MAX_SHADOW: i64 = 1 << 18;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct PlaceId(u32);
+
+/// The bytes that each of some invocations touches.
+pub(super) struct Place {
+    /// Of the first access that went there.
+    pub footprint: Footprint,
+    /// Whether all its bytes are known to have been written.
+    pub is_written: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Places {
+    places: Vec<Place>,
+    ids: HashTable<PlaceId>,
+}
+
+impl std::ops::Index<PlaceId> for Places {
+    type Output = Place;
+
+    fn index(&self, place: PlaceId) -> &Place {
+        &self.places[place.0 as usize]
+    }
+}
+
+impl std::ops::IndexMut<PlaceId> for Places {
+    fn index_mut(&mut self, place: PlaceId) -> &mut Place {
+        &mut self.places[place.0 as usize]
+    }
+}
+
+impl Places {
+    pub fn of(&mut self, footprint: &Footprint) -> PlaceId {
+        let (Self { places, ids }, hash) = (self, |of: &Footprint| {
+            FxBuildHasher.hash_one((of.region, of.offset(0), of.offsets.spread(), of.lanes.digest()))
+        });
+        let is_same = |place: &PlaceId| {
+            let own = &places[place.0 as usize].footprint;
+            (own.region, own.first, own.end) == (footprint.region, footprint.first, footprint.end)
+                && own.lanes == footprint.lanes
+                && own.offsets.is_plainly(&footprint.offsets)
+        };
+        let next = PlaceId(places.len() as u32);
+        let entry = ids.entry(hash(footprint), is_same, |place| hash(&places[place.0 as usize].footprint));
+        let place = *entry.or_insert(next).get();
+        if place == next {
+            places.push(Place { footprint: footprint.clone(), is_written: false });
+        }
+        place
+    }
+}
+
+/// Visits each lane whose bytes are where the shadow reaches, and says whether all are.
+#[inline(always)]
+pub(super) fn for_each_range(footprint: &Footprint, mut visit: impl FnMut(usize, Range<usize>)) -> bool {
+    let (first, end, mut is_all) = (footprint.first as usize, footprint.end as usize, true);
+    let limit = (MAX_SHADOW - footprint.end).max(0) as u64;
+    footprint.offsets.for_each_in(&footprint.lanes, |lane, offset| match offset < limit {
+        true => visit(lane, offset as usize + first..offset as usize + end),
+        false => is_all = false,
+    });
+    is_all
+}

@@ -1,0 +1,184 @@
+//! Checks the accesses between two barriers against each other.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::lanes::Cell;
+use super::places::{MAX_SHADOW, PlaceId, for_each_range};
+use super::{Machine, Race, Sample};
+use crate::ir::AccessId;
+
+const MAX_RACES: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Races {
+    /// The accesses since the last barrier.
+    pub log: Vec<Logged>,
+    /// Each log that has been checked. A loop brings the same one again and again.
+    checked: FxHashSet<Vec<(AccessId, PlaceId, u32)>>,
+    /// For each piece of a region, the last write to it: one more than an index into the groups, and the lane.
+    writers: Vec<(u32, u16)>,
+}
+
+pub(super) struct Logged {
+    pub access: AccessId,
+    pub place: PlaceId,
+    pub subgroup_barriers: u32,
+    pub iterations: SmallVec<[u64; 2]>,
+    /// The first scalar that a write stores, and its width.
+    pub stored: (Cell, u8),
+}
+
+/// The entries of the log that do the same at the same place. Its lanes are gone through once for all of them.
+struct Group {
+    place: PlaceId,
+    writes: bool,
+    is_watched: bool,
+    entries: SmallVec<[u32; 4]>,
+}
+
+/// The lanes of two groups that touch the same bytes, the later group's last.
+type Meeting = [(usize, usize); 2];
+
+impl Machine<'_> {
+    /// Checks the log, and forgets it.
+    pub(super) fn find_races(&mut self) {
+        let Races { log, checked, .. } = &mut self.sharing.races;
+        let barriers_before = log.first().map_or(0, |first| first.subgroup_barriers);
+        let summary =
+            log.iter().map(|logged| (logged.access, logged.place, logged.subgroup_barriers - barriers_before));
+        let may_repeat = self.slice.watch.stores.is_empty() && log.iter().all(|logged| !logged.iterations.is_empty());
+        let writes = |logged: &Logged| self.body.accesses[logged.access].writes();
+        if !log.iter().any(writes) || may_repeat && !checked.insert(summary.collect()) {
+            return log.clear();
+        }
+        let mut log = std::mem::take(log);
+        let (mut groups, places) = (self.grouped(&log), &self.sharing.places);
+        let region = |group: &Group| places[group.place].footprint.region.0;
+        groups.sort_unstable_by_key(|group| (region(group), !group.writes, group.entries.last().copied()));
+        let runs: SmallVec<[&[Group]; 4]> = groups.chunk_by(|a, b| region(a) == region(b)).collect();
+        for groups in runs.into_iter().filter(|groups| groups[0].writes) {
+            for [(first, first_lane), (second, second_lane)] in self.meetings(groups) {
+                self.meet(&log, [&groups[first], &groups[second]], [first_lane, second_lane]);
+            }
+        }
+        log.clear();
+        self.sharing.races.log = log;
+    }
+
+    /// A store whose value is watched has a group to itself.
+    fn grouped(&self, log: &[Logged]) -> Vec<Group> {
+        let (mut groups, mut known) = (Vec::<Group>::new(), FxHashMap::default());
+        for (index, logged) in log.iter().enumerate() {
+            let (access, place, next) = (&self.body.accesses[logged.access], logged.place, groups.len());
+            let key = (place, access.writes(), access.is_atomic);
+            let is_watched = self.slice.watch.stores.contains(&logged.access);
+            let group = if is_watched { next } else { *known.entry(key).or_insert(next) };
+            if group == next {
+                groups.push(Group { place, writes: access.writes(), is_watched, entries: SmallVec::new() });
+            }
+            groups[group].entries.push(index as u32);
+        }
+        groups
+    }
+
+    /// Where each of the groups of one region, the writing ones first, meets the last write before it.
+    fn meetings(&mut self, groups: &[Group]) -> Vec<Meeting> {
+        let (places, writers) = (&self.sharing.places, &mut self.sharing.races.writers);
+        let footprint = |group: &Group| &places[group.place].footprint;
+        // The largest piece that no access splits.
+        let bits = groups.iter().map(footprint).fold(16, |bits, own| {
+            bits | own.first | own.end | i64::from(self.body.accesses[own.access].alignment).max(4)
+        });
+        let (shift, whole) = (bits.trailing_zeros(), (0, i128::from(MAX_SHADOW)));
+        let spans = groups.iter().filter(|group| group.writes).map(|group| footprint(group).span().unwrap_or(whole));
+        let (low, high) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or(whole);
+        let [low, high] = [low, high].map(|end| end.clamp(whole.0, whole.1));
+        let first = low as usize >> shift;
+        writers.clear();
+        writers.resize((high as usize).div_ceil(1 << shift) - first, (0, 0));
+
+        // The lanes of one group meet those of another in the same way over and over. For each group, this has the
+        // last that met it from afar, and from within lockstep.
+        let (mut met, mut meetings, mut entries) = (vec![[usize::MAX; 2]; groups.len()], Vec::new(), 0);
+        let (writers, size) = (&mut writers[..], self.trial.lockstep.max(1));
+        let is_near = |a: u32, b: u32| if size.is_power_of_two() { (a ^ b) < size } else { a / size == b / size };
+        for (index, group) in groups.iter().enumerate() {
+            if footprint(group).span().is_some_and(|span| span.0 >= high || span.1 <= low) {
+                continue;
+            }
+            entries += group.entries.len();
+            // Any two lanes may be the ones whose values differ.
+            let wants_all = group.is_watched;
+            for_each_range(footprint(group), |lane, bytes| {
+                if bytes.start.trailing_zeros() < shift {
+                    return;
+                }
+                for piece in bytes.start >> shift..bytes.end >> shift {
+                    let Some(writer) = writers.get_mut(piece.wrapping_sub(first)) else { continue };
+                    let (earlier, other) = *writer;
+                    if group.writes {
+                        *writer = (index as u32 + 1, lane as u16);
+                    }
+                    if earlier != 0 && usize::from(other) != lane {
+                        let met = &mut met[earlier as usize - 1][usize::from(is_near(other.into(), lane as u32))];
+                        if std::mem::replace(met, index) != index || wants_all {
+                            meetings.push([(earlier as usize - 1, other.into()), (index, lane)]);
+                        }
+                    }
+                }
+            });
+        }
+        self.charge_lanes(2 * entries);
+        meetings
+    }
+
+    /// Pairs each entry of the second group with the entry of the first that is nearest before it, or else after it.
+    /// Within a subgroup, that has to lie between the same subgroup barriers.
+    fn meet(&mut self, log: &[Logged], [first, second]: [&Group; 2], [first_lane, second_lane]: [usize; 2]) {
+        let is_one_subgroup = self.subgroup_size().is_some_and(|size| first_lane / size == second_lane / size);
+        let mut before = 0;
+        for &entry in &second.entries {
+            before += first.entries[before..].iter().take_while(|&&other| other < entry).count();
+            let barriers = |entry: u32| log[entry as usize].subgroup_barriers;
+            let around = [before.wrapping_sub(1), before].into_iter().filter_map(|index| first.entries.get(index));
+            let unordered = around.filter(|&&other| !is_one_subgroup || barriers(other) == barriers(entry));
+            // In one group, the entry after is this one itself.
+            for &other in unordered.take(if std::ptr::eq(first, second) { 2 } else { 1 }) {
+                self.conflict(log, [(other as usize, first_lane), (entry as usize, second_lane)]);
+            }
+        }
+    }
+
+    /// Two invocations touched the same bytes, and one wrote. Each is given by its index in the log and its lane.
+    fn conflict(&mut self, log: &[Logged], [a, b]: [(usize, usize); 2]) {
+        let [(first, first_lane), (second, second_lane)] =
+            [a.min(b), a.max(b)].map(|(index, lane)| (&log[index], lane));
+        let key = (first.access, second.access);
+        if self.body.accesses[key.0].is_atomic && self.body.accesses[key.1].is_atomic {
+            return;
+        }
+        let lockstep = self.trial.lockstep.max(1) as usize;
+        let is_lockstep = first_lane / lockstep == second_lane / lockstep;
+        let footprint = |logged: &Logged| &self.sharing.places[logged.place].footprint;
+        let stored = |logged: &Logged, lane| {
+            logged
+                .stored
+                .0
+                .at(lane, logged.stored.1)
+                .map(|bits| (footprint(logged).offset(lane), logged.stored.1, bits))
+        };
+        let values_differ = stored(first, first_lane)
+            .zip(stored(second, second_lane))
+            .is_some_and(|(a, b)| (a.0, a.1) == (b.0, b.1) && a.2 != b.2);
+        let is_worse = |known: &Race| (values_differ, !is_lockstep) > (known.values_differ, !known.is_lockstep);
+        if self.run.races.get(&key).map_or(self.run.races.len() < MAX_RACES, is_worse) {
+            let samples = [(first, first_lane), (second, second_lane)].map(|(logged, lane)| Sample {
+                iterations: logged.iterations.to_vec(),
+                ..self.sample(footprint(logged), lane)
+            });
+            let participants = footprint(second).lanes.count();
+            self.run.races.insert(key, Race { samples, is_lockstep, values_differ, participants });
+        }
+    }
+}
