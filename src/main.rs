@@ -38,6 +38,7 @@ impl Outcome {
 }
 
 fn main() -> ExitCode {
+    keep_freed_memory();
     let cli = Cli::parse();
     let terminal = Terminal::new(cli.color);
     guard::install_panic_hook();
@@ -47,6 +48,12 @@ fn main() -> ExitCode {
         Outcome::Failed
     });
     ExitCode::from(outcome as u8)
+}
+
+/// glibc hands freed memory back after each kernel, and takes a page fault on all of it for the next. It stops doing
+/// that below the size of the largest block that it has seen freed (`M_MMAP_THRESHOLD` in mallopt(3)).
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
 fn run(cli: &Cli, terminal: &Terminal) -> Result<Outcome, Notice> {

@@ -34,7 +34,7 @@ impl Threads {
 
     fn pool(&self) -> Option<&rayon::ThreadPool> {
         let count = self.count.map_or(0, NonZeroUsize::get);
-        let start = || rayon::ThreadPoolBuilder::new().num_threads(count).stack_size(STACK_BYTES).build().ok();
-        self.pool.get_or_init(start).as_ref()
+        let builder = || rayon::ThreadPoolBuilder::new().num_threads(count).stack_size(STACK_BYTES);
+        self.pool.get_or_init(|| builder().use_current_thread().build().ok()).as_ref()
     }
 }

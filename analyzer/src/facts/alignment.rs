@@ -12,6 +12,9 @@ use crate::ir::{Access, BinaryOp, ObjectId, ObjectKind, Op, UnaryOp, Value};
 /// What the launch file's buffers are aligned to, and its local arguments unless they are packed.
 const ALLOCATION_ALIGNMENT: u32 = 256;
 
+/// How many instructions in a row are looked at for the low bits of an address.
+const MAX_EVIDENT_DEPTH: u32 = 6;
+
 impl Facts<'_> {
     /// What an object's base is known to be modulo a power of two: that power, and the remainder.
     pub fn base_alignment(&self, object: ObjectId) -> Option<(u32, u64)> {
@@ -33,8 +36,10 @@ impl Facts<'_> {
 
     pub(super) fn check_alignment(&mut self, Way { access: id, object, offset, edges }: Way) -> Option<Check> {
         let (access, base) = (&self.body.accesses[id], self.body.objects[object].base);
-        let is_evident = access.alignment == 1
-            || self.evident_zeros(access.address, Some(base), 6) >= access.alignment.trailing_zeros();
+        let wanted = access.alignment.trailing_zeros();
+        let is_evident = wanted == 0
+            || offset.needs == Need::NOTHING && self.algebra.trailing_zeros(offset.expr) >= wanted
+            || self.has_zeros(access.address, Some(base), wanted, MAX_EVIDENT_DEPTH);
         let offset = if is_evident { Symbol::default() } else { offset };
         let check = self.check_residue(access, object, offset.expr)?;
         if offset.needs == Need::NOTHING {
@@ -61,6 +66,16 @@ impl Facts<'_> {
             }
             _ => return None,
         };
+        if address == Expr::of(0) {
+            return Some(Check::Proved);
+        }
+        let key = (Expr { constant: address.constant.rem_euclid(alignment.into()), ..address }, alignment);
+        let check = self.alignments.get(&key).copied().unwrap_or_else(|| self.check_multiple(key.0, alignment));
+        self.alignments.insert(key, check);
+        check
+    }
+
+    fn check_multiple(&mut self, address: Expr, alignment: u32) -> Option<Check> {
         let mut residue = self.residue(address, alignment)?;
         if !self.algebra.is_formula(residue) {
             residue = self
@@ -98,32 +113,30 @@ impl Facts<'_> {
         Some(Check::Conditional(needs))
     }
 
-    /// How many low bits of `value - base` the last few instructions alone show to be zero, whatever wrapped before.
-    fn evident_zeros(&self, value: Value, base: Option<Value>, depth: u32) -> u32 {
+    /// Whether the last few instructions alone show that `value - base` ends in `count` zeros, whatever wrapped before.
+    fn has_zeros(&self, value: Value, base: Option<Value>, count: u32, depth: u32) -> bool {
         use BinaryOp::*;
-        let of = |operand, base| depth.checked_sub(1).map_or(0, |depth| self.evident_zeros(operand, base, depth));
-        let holds_base =
-            |operand| base.is_some() && self.kernel.origin(operand) == base.and_then(|base| self.kernel.origin(base));
+        let has = |operand, base, count| count == 0 || depth > 0 && self.has_zeros(operand, base, count, depth - 1);
+        let holds_base = |operand| base.is_some_and(|base| self.kernel.origin(operand) == self.kernel.origin(base));
         match self.body.op(value) {
-            _ if Some(value) == base => 64,
+            _ if Some(value) == base => true,
             Op::Unary(UnaryOp::AsPointer | UnaryOp::ZeroExtend | UnaryOp::SignExtend | UnaryOp::Truncate, a) => {
-                of(a, base)
+                has(a, base, count)
             }
-            Op::Binary(Add, a, b) if holds_base(b) && !holds_base(a) => of(a, None).min(of(b, base)),
-            Op::Binary(Add | Sub, a, b) => of(b, None).min(of(a, base)),
-            _ if base.is_some() => 0,
-            Op::Const(bits) => bits.trailing_zeros(),
-            Op::Binary(Mul, _, b)
-                if let Some(factor @ 16..) = self.body.constant(b)
-                    && factor.is_multiple_of(16) =>
-            {
-                factor.trailing_zeros()
+            Op::Binary(Add, a, b) if holds_base(b) && !holds_base(a) => has(a, None, count) && has(b, base, count),
+            Op::Binary(Add | Sub, a, b) => has(b, None, count) && has(a, base, count),
+            _ if base.is_some() => false,
+            Op::Const(bits) => bits.trailing_zeros() >= count,
+            Op::Binary(Mul, a, b) => {
+                let own = self.body.constant(b).map_or(0, u64::trailing_zeros);
+                has(a, None, count.saturating_sub(own)) || own == 0 && has(b, None, count)
             }
-            Op::Binary(Mul, a, b) => of(a, None) + of(b, None),
-            Op::Binary(Shl, a, b) => of(a, None) + self.body.constant(b).map_or(0, |by| by.min(64) as u32),
-            Op::Binary(And, a, b) => of(a, None).max(of(b, None)),
-            Op::Binary(Or | Xor, a, b) => of(a, None).min(of(b, None)),
-            _ => 0,
+            Op::Binary(Shl, a, b) => {
+                has(a, None, count.saturating_sub(self.body.constant(b).map_or(0, |by| by.min(64) as u32)))
+            }
+            Op::Binary(And, a, b) => has(b, None, count) || has(a, None, count),
+            Op::Binary(Or | Xor, a, b) => has(b, None, count) && has(a, None, count),
+            _ => false,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Whether each access stays inside its object, and is aligned.
 
+use cranelift_entity::EntityRef;
+
 use super::atom::{AtomKind, Traits};
 use super::bounds::Bound;
 use super::estimate::Launches;
@@ -136,8 +138,7 @@ impl Facts<'_> {
         }
     }
 
-    /// The offset of an object's first byte from its base, and that of the byte after its last.
-    fn limits(&mut self, object: ObjectId) -> Result<(i64, Symbol), Undecided> {
+    fn find_limits(&mut self, object: ObjectId) -> Result<(i64, Symbol), Undecided> {
         let size = match (self.setting.extent(self.kernel, object), self.body.objects[object].size) {
             (Some((first, end)), _) => return Ok((first, Expr::of(end).into())),
             (None, Some(size)) => self.integer(size, false),
@@ -153,7 +154,8 @@ impl Facts<'_> {
         if width.expr == Expr::of(0) {
             return Ok(Check::Proved);
         }
-        let (lowest, size) = self.limits(object)?;
+        let (lowest, size) = self.limits[object.index()].map_or_else(|| self.find_limits(object), Ok)?;
+        self.limits[object.index()] = Some((lowest, size));
         let end = self
             .combined(offset, width, |algebra, offset, width| algebra.add(offset, width))
             .ok_or(Undecided::NoUpperBound)?;

@@ -70,7 +70,9 @@ pub struct Facts<'a> {
     pub algebra: Algebra,
     body: &'a Body,
     purpose: Purpose,
-    symbols: Vec<Option<values::Symbol>>,
+    /// For each value, once it is computed: one more than an index into `symbols`.
+    symbol_ids: Vec<u32>,
+    symbols: Vec<values::Symbol>,
     /// How deep the calls are that compute symbols and guards.
     depth: u32,
     arms: FxHashMap<Value, choices::Arms>,
@@ -80,6 +82,10 @@ pub struct Facts<'a> {
     invariants: FxHashMap<Expr, Option<Need>>,
     /// The objects whose size the kernel itself asks for.
     read_sizes: Vec<ObjectId>,
+    /// For each object, once asked for: the offset of its first byte, and that of the byte after its last.
+    limits: Vec<Option<(i64, values::Symbol)>>,
+    /// Whether an address is a multiple of an alignment.
+    alignments: FxHashMap<(Expr, u32), Option<Check>>,
     ordinary: ordinary::Ordinary,
     ledger: needs::Ledger,
     guards: guards::Tree,
@@ -103,12 +109,15 @@ impl<'a> Facts<'a> {
             algebra: Algebra::new(room, purpose == Purpose::Contract),
             body,
             purpose,
-            symbols: vec![None; body.insts.len()],
+            symbol_ids: vec![0; body.insts.len()],
+            symbols: Vec::with_capacity(body.insts.len() / 2),
             depth: 0,
             arms: FxHashMap::default(),
             shrinking: FxHashMap::default(),
             invariants: FxHashMap::default(),
             read_sizes: Vec::new(),
+            limits: vec![None; body.objects.len()],
+            alignments: FxHashMap::default(),
             ordinary: Default::default(),
             ledger: needs::Ledger::new(room / 3),
             guards: guards::Tree::new(body.blocks.len(), room / 4),

@@ -41,17 +41,22 @@ impl Facts<'_> {
     /// `None` only where the kernel has more atoms than can be numbered.
     #[inline]
     pub(super) fn symbol(&mut self, value: Value) -> Option<Symbol> {
-        self.symbols[value.index()].or_else(|| self.new_symbol(value))
+        self.symbols
+            .get(self.symbol_ids[value.index()].wrapping_sub(1) as usize)
+            .copied()
+            .or_else(|| self.new_symbol(value))
     }
 
+    #[inline(never)]
     fn new_symbol(&mut self, value: Value) -> Option<Symbol> {
         self.depth += 1;
         let computed = if self.depth < MAX_DEPTH { self.compute(value) } else { None };
         self.depth -= 1;
         let symbol = computed
-            .or_else(|| self.opaque(value, Interval::of_type(self.body.width(value), false), 0).map(Symbol::from));
-        self.symbols[value.index()] = symbol;
-        symbol
+            .or_else(|| self.opaque(value, Interval::of_type(self.body.width(value), false), 0).map(Symbol::from))?;
+        self.symbols.push(symbol);
+        self.symbol_ids[value.index()] = self.symbols.len() as u32;
+        Some(symbol)
     }
 
     /// An atom for a value that is only known to lie in a range.
@@ -184,7 +189,9 @@ impl Facts<'_> {
     /// The same value modulo `2^width`, with the smallest coefficients.
     pub(super) fn reduced(&mut self, symbol: Symbol, width: u8) -> Option<Symbol> {
         let fits = |number: i64| signed(number as u64, width) == number;
-        if fits(symbol.expr.constant) && self.algebra.terms(symbol.expr).iter().all(|term| fits(term.coefficient)) {
+        if width == 64
+            || fits(symbol.expr.constant) && self.algebra.terms(symbol.expr).iter().all(|term| fits(term.coefficient))
+        {
             return Some(symbol);
         }
         Some(Symbol { expr: self.algebra.map(symbol.expr, |number| Some(signed(number as u64, width)))?, ..symbol })
@@ -309,7 +316,11 @@ impl Facts<'_> {
                         apply(algebra, x, y)
                     })
                 })?;
-                Some(if op == Mul { result } else { self.with_remainders(result, width).unwrap_or(result) })
+                Some(if op == Mul || result.expr.sum == x.expr.sum {
+                    result
+                } else {
+                    self.with_remainders(result, width).unwrap_or(result)
+                })
             }
             UDiv | SDiv | URem | SRem => self.divide(a, b, op.is_signed(), matches!(op, URem | SRem)),
             UMin | UMax | SMin | SMax => self.extreme(a, b, op.is_signed(), matches!(op, UMin | SMin)),

@@ -57,6 +57,7 @@ impl Bytes {
 
     /// The little-endian scalar of `width` bits at `offset`, if all of it is known.
     pub fn read(&self, offset: u64, width: u8) -> Option<u64> {
+        (!self.is_unknown()).then_some(())?;
         let bytes = (0..u64::from(width.div_ceil(8))).rev();
         Some(
             bytes
@@ -125,6 +126,7 @@ impl Setting {
     /// The allocation behind an object that the host provides, and the offset in it where the object starts.
     pub fn allocation_of(&self, kernel: &Kernel, object: ObjectId) -> Option<(&Allocation, u64)> {
         let (index, offset) = match kernel.body.objects[object].kind {
+            _ if self.allocations.is_empty() => return None,
             ObjectKind::Pointee => {
                 let (index, offset) = self.allocation_at(self.value(kernel, kernel.body.objects[object].base)?)?;
                 (index, offset.try_into().ok()?)
@@ -171,7 +173,7 @@ impl Setting {
 
     /// A value that is the same for the whole launch, if this setting decides it.
     pub fn value(&self, kernel: &Kernel, value: Value) -> Option<u64> {
-        self.value_within(kernel, value, MAX_EVALUATION_DEPTH, &mut 4096)
+        kernel.body.constant(value).or_else(|| self.value_within(kernel, value, MAX_EVALUATION_DEPTH, &mut 4096))
     }
 
     fn value_within(&self, kernel: &Kernel, value: Value, depth: u32, steps: &mut u32) -> Option<u64> {

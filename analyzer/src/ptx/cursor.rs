@@ -24,6 +24,15 @@ static IS_WORD: [bool; 256] = {
     table
 };
 
+/// Goes in chunks, which spares a test for the end of the text at each byte.
+#[inline]
+fn word_length(text: &[u8]) -> usize {
+    let end_in = |bytes: &[u8]| bytes.iter().position(|&byte| !IS_WORD[usize::from(byte)]);
+    let (chunks, rest) = text.as_chunks::<16>();
+    let in_chunks = chunks.iter().enumerate().find_map(|(index, chunk)| Some(16 * index + end_in(chunk)?));
+    in_chunks.unwrap_or_else(|| 16 * chunks.len() + end_in(rest).unwrap_or(rest.len()))
+}
+
 /// The number of one to seven digits that `bytes` start with, and how many it has. All digits are read at once.
 #[inline(always)]
 fn leading_number(bytes: [u8; 8]) -> Option<(u32, usize)> {
@@ -121,7 +130,7 @@ impl<'a> Cursor<'a> {
     pub fn word(&mut self) -> &'a [u8] {
         self.peek();
         let rest = self.rest();
-        let length = rest.iter().position(|&byte| !IS_WORD[usize::from(byte)]).unwrap_or(rest.len());
+        let length = word_length(rest);
         self.at += length;
         &rest[..length]
     }

@@ -1,6 +1,6 @@
 //! Parses the body of a function, with each name resolved in its scope.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::cursor::{Cursor, Number};
 use super::declaration::Declaration;
@@ -96,8 +96,11 @@ struct Parser<'a, 'm> {
     open_scopes: Vec<(u32, usize)>,
     parent_scopes: Vec<u32>,
     labels: FxHashMap<(u32, &'a [u8]), u32>,
+    opcodes: FxHashMap<&'a [u8], Opcode<'a>>,
     /// The families with short stems among `names`: each stem packed into a word, its first register and its count.
     short_families: Vec<(u32, u32, u32)>,
+    /// Of any family, so that a long name need not be looked for among them.
+    longest_stem: usize,
 }
 
 impl<'a> Code<'a> {
@@ -154,29 +157,38 @@ impl<'a> PtxModule<'a> {
     pub fn code(&self, function: &Function<'a>) -> Result<Code<'a>, Incomplete> {
         let body = function.body.clone().unwrap_or_default();
         let expected = (body.len() / 28).min(MAX_INSTRUCTIONS);
+        let signature = function.results.len() + function.parameters.len();
         let mut parser = Parser {
             module: self,
             cursor: Cursor::new(&self.text[..body.end], body.start),
             code: Code {
                 statements: Vec::with_capacity(expected),
-                locals: Vec::new(),
+                locals: Vec::with_capacity(signature + 4),
                 registers: Vec::new(),
                 labels: Vec::new(),
                 branch_targets: Vec::new(),
-                signature: Vec::new(),
+                signature: Vec::with_capacity(signature),
                 jump_tables: Vec::new(),
                 operands: [3 * expected, expected, 0, 0, 0].map(Vec::with_capacity),
             },
-            names: FxHashMap::default(),
-            hidden: Vec::new(),
+            names: FxHashMap::with_capacity_and_hasher(signature + 12, FxBuildHasher),
+            hidden: Vec::with_capacity(signature + 12),
             open_scopes: vec![(0, 0)],
             parent_scopes: vec![0],
-            labels: FxHashMap::default(),
+            labels: FxHashMap::with_capacity_and_hasher(expected / 16, FxBuildHasher),
+            opcodes: FxHashMap::with_capacity_and_hasher(expected.min(56), FxBuildHasher),
             short_families: Vec::new(),
+            longest_stem: 0,
         };
         for declaration in function.results.iter().chain(&function.parameters) {
-            parser.declare(declaration.clone())?;
-            let operand = parser.resolve(declaration.name, true);
+            let operand = match parser.declare(declaration.clone())? {
+                Binding::Local(local) => Operand::Local(local),
+                Binding::Registers { first, count: 1.. } => {
+                    parser.code.registers[first as usize].is_mutable = true;
+                    Operand::Register(first)
+                }
+                Binding::Registers { .. } => Operand::Other(declaration.name),
+            };
             parser.code.signature.push(operand);
         }
         while let Some(byte) = parser.cursor.peek() {
@@ -241,7 +253,7 @@ impl<'a> Parser<'a, '_> {
         Ok(())
     }
 
-    fn declare(&mut self, declaration: Declaration<'a>) -> Result<(), Incomplete> {
+    fn declare(&mut self, declaration: Declaration<'a>) -> Result<Binding, Incomplete> {
         let key = (declaration.name, declaration.family.is_some());
         let binding = if declaration.space.is_some() {
             self.code.locals.push(declaration);
@@ -255,6 +267,7 @@ impl<'a> Parser<'a, '_> {
             self.code.registers.resize(first + count as usize, register);
             Binding::Registers { first: first as u32, count }
         };
+        self.longest_stem = self.longest_stem.max(if key.1 { key.0.len() } else { 0 });
         match (binding, pack(key.0)) {
             (Binding::Registers { first, count }, Some(stem))
                 if key.1 && self.open_scopes.len() == 1 && self.short_families.len() < 16 =>
@@ -262,20 +275,24 @@ impl<'a> Parser<'a, '_> {
                 self.short_families.insert(0, (stem, first, count))
             }
             // An inner scope may hide a member of any family.
-            _ if self.short_families.iter().any(|family| Some(family.0) == pack(split_number(key.0).0)) => {
+            _ if pack(split_number(key.0).0)
+                .is_some_and(|stem| self.short_families.iter().any(|family| family.0 == stem)) =>
+            {
                 self.short_families.clear()
             }
             _ => {}
         }
         self.hidden.push((key, self.names.insert(key, binding)));
-        Ok(())
+        Ok(binding)
     }
 
     fn statement(&mut self) -> Result<(), Incomplete> {
         let position = self.cursor.at as u32;
         let guard = if self.cursor.eat(b'@') {
-            let (wanted, name) = (!self.cursor.eat(b'!'), self.cursor.word());
-            let Operand::Register(predicate) = self.resolve(name, false) else {
+            let wanted = !self.cursor.eat(b'!');
+            let predicate =
+                self.common_register().map_or_else(|| self.simple_operand(Names::Values), Operand::Register);
+            let Operand::Register(predicate) = predicate else {
                 return Err(Incomplete::Malformed("a predicate is not declared"));
             };
             Some((predicate, wanted))
@@ -291,7 +308,7 @@ impl<'a> Parser<'a, '_> {
             self.code.labels[label as usize] = Some(self.code.statements.len() as u32);
             return Ok(());
         }
-        let opcode = Opcode::new(word);
+        let opcode = *self.opcodes.entry(word).or_insert_with(|| Opcode::new(word));
         let names = if matches!(opcode.name(), b"bra" | b"brx") { Names::Labels } else { Names::Values };
         let operands = self.list(b';', 0, names);
         let has_destination = has_destination(&opcode, self.code.operands(operands));
@@ -387,7 +404,7 @@ impl<'a> Parser<'a, '_> {
         }
         let (is_negated, name) = (self.cursor.eat(b'!'), self.cursor.word());
         self.cursor.at += usize::from(name.is_empty() && !is_negated);
-        match self.resolve(name, false) {
+        match self.resolve(name) {
             Operand::Register(register) if is_negated => Operand::Not(register),
             Operand::Other(_) if names == Names::Labels => {
                 let label = self.label(name);
@@ -399,21 +416,21 @@ impl<'a> Parser<'a, '_> {
     }
 
     #[inline]
-    fn resolve(&mut self, name: &'a [u8], is_parameter: bool) -> Operand<'a> {
+    fn resolve(&self, name: &'a [u8]) -> Operand<'a> {
         let (stem, number) = split_number(name);
-        let member = number.and_then(|_| self.names.get(&(stem, true)));
-        let number = number.unwrap_or(0);
-        match (member, || self.names.get(&(name, false))) {
-            (Some(&Binding::Registers { first, count }), _) if number < count => Operand::Register(first + number),
-            (_, by_name) => match (by_name(), self.module.symbols.get(name)) {
-                (Some(&Binding::Registers { first, .. }), _) => {
-                    self.code.registers[first as usize].is_mutable |= is_parameter;
-                    Operand::Register(first)
-                }
-                (Some(&Binding::Local(local)), _) => Operand::Local(local),
-                (_, Some(&Symbol::Variable(variable))) => Operand::Variable(variable),
-                (_, Some(&Symbol::Function(function))) => Operand::Function(function),
-                (None, None) => Operand::Other(name),
+        if let Some(number) = number.filter(|_| stem.len() <= self.longest_stem)
+            && let Some(&Binding::Registers { first, count }) = self.names.get(&(stem, true))
+            && number < count
+        {
+            return Operand::Register(first + number);
+        }
+        match self.names.get(&(name, false)) {
+            Some(&Binding::Registers { first, .. }) => Operand::Register(first),
+            Some(&Binding::Local(local)) => Operand::Local(local),
+            None => match self.module.symbols.get(name) {
+                Some(&Symbol::Variable(variable)) => Operand::Variable(variable),
+                Some(&Symbol::Function(function)) => Operand::Function(function),
+                None => Operand::Other(name),
             },
         }
     }

@@ -93,8 +93,10 @@ impl<'a> PtxModule<'a> {
 
 impl<'a> Lowerer<'a> {
     fn parameter(&mut self, index: usize, declaration: &Declaration) -> ObjectId {
-        let own_name = String::from_utf8_lossy(declaration.name);
-        let name = if own_name.contains("_param_") { format!("argument {index}") } else { own_name.into_owned() };
+        let name = match declaration.name.windows(7).rfind(|part| part == b"_param_") {
+            Some(_) => format!("argument {index}"),
+            None => String::from_utf8_lossy(declaration.name).into_owned(),
+        };
         let size = declaration.size.map_or(0, |size| size.try_into().unwrap_or(u32::MAX));
         let width = declaration.element.width.clamp(8, 64);
         let scalar =

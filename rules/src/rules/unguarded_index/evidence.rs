@@ -1,5 +1,7 @@
 //! The ways in which a kernel shows that it means a buffer to be shorter than its index can get.
 
+use std::rc::Rc;
+
 use kscan_analyzer::facts::{Algebra, AtomId, AtomKind, Check, Dependence, Expr, Guards, Traits};
 use kscan_analyzer::ir::{AccessId, BinaryOp, Builtin, ObjectId, Op, Space, Value};
 use kscan_analyzer::kernel::{Platform, Scalar};
@@ -45,7 +47,7 @@ struct Candidate {
     /// The offset of the byte after it.
     end: Expr,
     guards: Guards,
-    limits: Vec<Limit>,
+    limits: Rc<[Limit]>,
     /// One bit for each axis whose group id is in the offset, and in any guard.
     axes: u8,
     guarded_axes: u8,
@@ -90,6 +92,9 @@ fn group_axes(algebra: &Algebra, expr: Expr) -> u8 {
         _ if algebra[atom].traits.contains(Traits::GROUP) => 0b111,
         _ => 0,
     };
+    if !algebra.traits(expr).contains(Traits::GROUP) {
+        return 0;
+    }
     algebra.atoms_of(expr).fold(0, |axes, atom| axes | of_atom(atom))
 }
 
@@ -116,7 +121,7 @@ fn limit(scan: &mut Scan, margin: Expr, test: Value) -> Option<Limit> {
 fn candidate(
     scan: &mut Scan,
     access: AccessId,
-    by_guards: &mut FxHashMap<Guards, (Vec<Limit>, u8)>,
+    by_guards: &mut FxHashMap<Guards, (Rc<[Limit]>, u8)>,
 ) -> Option<Candidate> {
     let (assessment, object) = (scan.assessment(access), &scan.kernel.body.objects[scan.object(access)?]);
     let offset = assessment.offset.filter(|_| {
@@ -137,7 +142,7 @@ fn candidate(
     });
     let (_, width) = scan.facts.touched(access)?;
     let (end, axes) = (scan.facts.algebra.add(offset, width)?, group_axes(&scan.facts.algebra, offset));
-    Some(Candidate { access, offset, end, guards, limits: limits.clone(), axes, guarded_axes: *guarded_axes })
+    Some(Candidate { access, offset, end, guards, limits: Rc::clone(limits), axes, guarded_axes: *guarded_axes })
 }
 
 /// The size of one element, if the access is to element `index` and to no neighbour of it.
@@ -174,7 +179,7 @@ fn admits_length(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> O
     let counts_from_one = scan.facts.guards(candidate.guards).any(|guard| Some(guard.expr) == limit.index.plus(-1));
     if counts_from_one
         || candidate.offset.constant < 0
-        || all.iter().flat_map(|other| &other.limits).any(is_strict)
+        || all.iter().flat_map(|other| other.limits.iter()).any(is_strict)
         || successors.into_iter().any(|value| scan.facts.expr(value) == limit.length.plus(1))
     {
         return None;
@@ -272,6 +277,9 @@ fn either_axis(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence
 
 fn covers_other(scan: &mut Scan, candidate: &Candidate, guarded: &[&Candidate]) -> Option<(Expr, Evidence)> {
     let open_axes = Some(candidate.axes & !candidate.guarded_axes).filter(|&axes| axes != 0)?;
+    let mut guarded =
+        guarded.iter().filter(|other| other.axes == candidate.axes && other.guarded_axes & open_axes != 0).peekable();
+    guarded.peek()?;
     let algebra = &mut scan.facts.algebra;
     let content = algebra.content(candidate.offset);
     let index = algebra.divide_exactly(candidate.offset.without_constant(), Expr::of(content))?;
@@ -279,8 +287,6 @@ fn covers_other(scan: &mut Scan, candidate: &Candidate, guarded: &[&Candidate]) 
     let is_open = |algebra: &Algebra, limit: &Limit| {
         limit.slack == 0 && group_axes(algebra, limit.index) & open_axes != 0 && has_local_id(algebra, limit.index)
     };
-    let mut guarded =
-        guarded.iter().filter(|other| other.axes == candidate.axes && other.guarded_axes & open_axes != 0);
     let (other, missing) = guarded.find_map(|other| {
         let missing: Vec<Limit> = other.limits.iter().copied().filter(|limit| is_open(algebra, limit)).collect();
         (!missing.is_empty() && element_size(algebra, other, index).is_some()).then_some((other.access, missing))
