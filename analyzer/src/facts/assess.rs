@@ -20,6 +20,8 @@ pub struct Assessment {
     pub alignment: Check,
     /// Whether each index stays inside the array that it selects from, where that is only part of the object.
     pub subscripts: Check,
+    /// Whether the subscripts are known to be inside their arrays at the default specialization constants.
+    pub subscripts_usually_fit: bool,
     /// From the object's base, in bytes.
     pub offset: Option<Expr>,
     /// A formula that the end of the access does not exceed, where the verdict took one.
@@ -93,13 +95,17 @@ impl Facts<'_> {
     pub fn assess(&mut self, id: AccessId) -> Assessment {
         let access = &self.body.accesses[id];
         let (address, subscripts) = (self.symbol(access.address), self.check_subscripts(access));
+        let subscripts_usually_fit = match subscripts {
+            Check::Conditional(_) => self.purpose == Purpose::Verdicts && self.subscripts_usually_fit(access),
+            check => check == Check::Proved,
+        };
         let way = access.object.zip(address).and_then(|(object, address)| {
             Some(Way { access: id, object, offset: self.offset_in(id, object, address)?, edges: &[] })
         });
         let Some(way) = way else {
             let checks = address.and_then(|address| self.check_alternatives(id, address, &[]));
             let [bounds, alignment] = checks.unwrap_or([Check::Unknown(Undecided::Pointer); 2]);
-            return Assessment { bounds, alignment, subscripts, offset: None, end: None };
+            return Assessment { bounds, alignment, subscripts, subscripts_usually_fit, offset: None, end: None };
         };
         let mut end = None;
         let bounds = self.check_bounds(way, &mut end).unwrap_or_else(|cause| match self.steps_left {
@@ -110,7 +116,7 @@ impl Facts<'_> {
             _ => Check::Unknown(cause),
         });
         let alignment = self.check_alignment(way).unwrap_or(Check::Unknown(Undecided::Alignment));
-        Assessment { bounds, alignment, subscripts, offset: Some(way.offset.expr), end }
+        Assessment { bounds, alignment, subscripts, subscripts_usually_fit, offset: Some(way.offset.expr), end }
     }
 
     pub(super) fn offset_in(&mut self, access: AccessId, object: ObjectId, address: Symbol) -> Option<Symbol> {
@@ -287,12 +293,29 @@ impl Facts<'_> {
             && self.algebra.terms(expr).iter().any(|&term| self.has_grid(term) && is_bare_counter(term))
     }
 
+    /// The index and the length of a subscript, and how many elements come after the index.
+    fn subscript(&mut self, pair: &[Value]) -> Option<(Symbol, Symbol, Symbol)> {
+        let (index, length) = (self.integer(pair[0], true)?, self.integer(pair[1], false)?);
+        Some((
+            index,
+            length,
+            self.combined(length, index, |algebra, length, index| algebra.sub(length, index)?.plus(-1))?,
+        ))
+    }
+
+    fn subscripts_usually_fit(&mut self, access: &Access) -> bool {
+        let guards = self.guards_of(access.block);
+        self.body.list(access.subscripts).chunks(2).all(|pair| {
+            self.subscript(pair).is_some_and(|(index, _, margin)| {
+                self.algebra.range(index.expr).low >= 0 && self.usually_met(margin.expr, guards).is_some()
+            })
+        })
+    }
+
     fn check_subscripts(&mut self, access: &Access) -> Check {
         let mut needs = Need::NOTHING;
         for pair in self.body.list(access.subscripts).chunks(2) {
-            let within = self.integer(pair[0], true).zip(self.integer(pair[1], false)).and_then(|(index, length)| {
-                let margin =
-                    self.combined(length, index, |algebra, length, index| algebra.sub(length, index)?.plus(-1))?;
+            let within = self.subscript(pair).map(|(index, length, margin)| {
                 let mut open = [index.expr, margin.expr].map(|expr| {
                     self.ledger.need(if self.algebra.range(expr).low < 0 {
                         Node::Nonnegative(expr)
@@ -304,7 +327,7 @@ impl Facts<'_> {
                     let guards = self.guards_of(access.block);
                     open[1] = self.usually_met(margin.expr, guards).unwrap_or(open[1]);
                 }
-                Some(open.into_iter().fold(margin.needs, |all, need| self.ledger.both(all, need)))
+                open.into_iter().fold(margin.needs, |all, need| self.ledger.both(all, need))
             });
             let Some(within) = within else { return Check::Unknown(Undecided::Budget) };
             needs = self.ledger.both(needs, within);

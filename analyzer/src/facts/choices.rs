@@ -86,7 +86,9 @@ impl Facts<'_> {
             },
         };
         let reach = arms.iter().fold(0, |reach, arm| reach | algebra.reach(arm.0));
-        let expr = algebra.atom_reaching(atom, reach).and_then(|atom| algebra.add(base, atom))?;
+        let chosen = algebra.atom_reaching(atom, reach)?;
+        algebra.sample_arms(chosen, &arms);
+        let expr = algebra.add(base, chosen)?;
         self.arms.insert(value, arms);
         Some(Symbol { expr, needs })
     }

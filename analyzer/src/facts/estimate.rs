@@ -12,7 +12,7 @@ use super::bounds::ASTRONOMIC;
 use super::guards::Guards;
 use super::interval::Interval;
 use super::monomial::{AtomId, Term};
-use super::needs::Need;
+use super::needs::{Need, Node};
 use super::polynomial::Expr;
 use super::sums::SumId;
 
@@ -109,7 +109,8 @@ impl Facts<'_> {
         };
         let limit = self.in_own_query(|facts| {
             let from_parts = is_upper.then(|| facts.limit_from_parts(atom, launches)).flatten();
-            from_parts.or_else(|| facts.limit_from_bound(atom, is_upper, launches))
+            let guards = if let Launches::Usual(guards) = launches { guards } else { Guards::NONE };
+            from_parts.or_else(|| facts.limit_from_bound(atom, is_upper, guards, launches))
         });
         self.estimates.limits.insert(key, limit);
         limit
@@ -146,6 +147,14 @@ impl Facts<'_> {
                     Interval::point(dividend.value).divided_by(Interval::new(divisor, self.algebra.range(by).high));
                 Some(Estimate { value: value.high, ..dividend }).filter(|_| i128::from(of.constant) < ASTRONOMIC)
             }
+            // A counter is at most one more than in the last iteration that went on.
+            AtomKind::Counter(header) if launches == Launches::All => {
+                let mut latches = self.kernel.cfg.latches(header);
+                let (Some(latch), None) = (latches.next(), latches.next()) else { return None };
+                let guards = self.guards_of_edge(latch, header);
+                let before = self.limit_from_bound(atom, true, guards, launches)?;
+                Some(Estimate { value: before.value.max(-1) + 1, ..before })
+            }
             AtomKind::Remainder { by, .. } if launches != Launches::All && self.algebra.left_over(atom).is_none() => {
                 least(self, by).map(|divisor| exactly(divisor - 1))
             }
@@ -153,14 +162,20 @@ impl Facts<'_> {
         }
     }
 
-    fn limit_from_bound(&mut self, atom: AtomId, is_upper: bool, launches: Launches) -> Option<Estimate> {
-        let guards = if let Launches::Usual(guards) = launches { guards } else { Guards::NONE };
+    fn limit_from_bound(
+        &mut self,
+        atom: AtomId,
+        is_upper: bool,
+        guards: Guards,
+        launches: Launches,
+    ) -> Option<Estimate> {
         let own = self.algebra.scale(self.algebra.of_atom(atom), if is_upper { 1 } else { -1 })?;
         let bound = self.rough_bound(own, guards).filter(|bound| !self.is_astronomic(bound.formula))?;
         let value = match launches {
             Launches::All => self.algebra.range(bound.formula).high,
             Launches::Usual(_) => self.default_value(bound.formula)?,
         };
-        Some(Estimate { value, needs: self.condensed(bound.needs, guards)? })
+        let needs = self.ledger.need(Node::Under(bound.needs, guards));
+        Some(Estimate { value, needs: self.condensed(needs, guards)? })
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Facts;
 use super::atom::{Atom, AtomKind, Traits};
+use super::choices::Arms;
 use super::guards::Guards;
 use super::monomial::AtomId;
 use super::polynomial::{Algebra, Expr};
@@ -33,6 +34,14 @@ impl Algebra {
             };
             value.filter(|&value: &i64| (atom.range.low..=atom.range.high).contains(&value.into()))?.try_into().ok()
         })
+    }
+
+    /// Has a launch-wide choice take one arm in some launches and the other in the rest.
+    pub(super) fn sample_arms(&mut self, choice: Expr, arms: &Arms) {
+        if let Some(atom) = self.as_atom(choice).filter(|atom| !atom.is_varying()) {
+            let value = |launch: usize| self.sample(arms[launch % arms.len()].0, launch)?.try_into().ok();
+            self.marks[atom.index()].samples = std::array::from_fn(value);
+        }
     }
 
     fn sample(&self, expr: Expr, launch: usize) -> Option<i64> {

@@ -50,7 +50,7 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
         let has_size = scan.object(access).is_some_and(|object| {
             scan.kernel.body.objects[object].size.is_some() || scan.stated.extent(scan.kernel, object).is_some()
         });
-        match (assessment.bounds, assessment.subscripts) {
+        match (assessment.bounds, assessment.subscripts_usually_fit) {
             (Check::Unknown(Undecided::Width), _) => false,
             (Check::Unknown(Undecided::Pointer | Undecided::LoadedPointer), _) => {
                 is_launched || scan.kernel.space(access) != Space::Global
@@ -59,7 +59,7 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
                 is_launched || scan.kernel.space(access) != Space::Global
             }
             (Check::Unknown(_), _) if has_size => true,
-            (_, Check::Unknown(_) | Check::Conditional(_)) => true,
+            (_, false) => true,
             (Check::Conditional(_), _) => has_size && (is_launched || scan.exceeds(access)),
             _ => false,
         }
