@@ -4,14 +4,15 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
+use smallvec::SmallVec;
 
 use crate::ir::builder::Builder;
 use crate::ir::cfg::Cfg;
 use crate::ir::control::Control;
 use crate::ir::origin::Origins;
 use crate::ir::{
-    AccessId, BinaryOp, BlockId, Body, Builtin, FrameId, ObjectId, Op, Scope, Site, Space, SpecId, Value, promote, ssa,
-    trips,
+    AccessId, BinaryOp, BlockId, Body, Builtin, FrameId, List, ObjectId, Op, Scope, Site, Space, SpecId, Value,
+    promote, ssa, trips,
 };
 
 /// Each round follows addresses through one more level of stack slots.
@@ -25,11 +26,21 @@ pub struct Kernel {
     /// For each inlined call, where it was made.
     pub frames: PrimaryMap<FrameId, Site>,
     origins: Origins,
+    landmarks: Landmarks,
     control: OnceCell<Control>,
     uses: OnceCell<Vec<Use>>,
     used_bytes: OnceCell<Vec<Option<Range<u32>>>>,
     /// For each object, whether the kernel may write it.
     written: Vec<bool>,
+}
+
+/// The instructions of some kinds that are few and often asked for, in order.
+#[derive(Default)]
+struct Landmarks {
+    inputs: Vec<Value>,
+    builtins: Vec<(Value, Builtin)>,
+    barriers: Vec<(Value, BlockId)>,
+    effects: Vec<(Value, List)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,7 +99,7 @@ pub struct Parameter {
     /// Whether it is a struct passed by value.
     pub is_aggregate: bool,
     /// Its scalars in order; empty where the binary has only bytes.
-    pub fields: Vec<Field>,
+    pub fields: SmallVec<[Field; 1]>,
 }
 
 #[derive(Clone, Debug)]
@@ -150,6 +161,22 @@ impl Interface {
     }
 }
 
+impl Landmarks {
+    fn new(body: &Body) -> Self {
+        let mut found = Self::default();
+        for (value, inst) in body.insts.iter() {
+            match inst.op {
+                Op::Input(..) => found.inputs.push(value),
+                Op::Builtin(builtin) => found.builtins.push((value, builtin)),
+                Op::Barrier(..) => found.barriers.push((value, body.block_of(value))),
+                Op::Effect(list) => found.effects.push((value, list)),
+                _ => {}
+            }
+        }
+        found
+    }
+}
+
 impl Kernel {
     /// Takes what a front end built to SSA form.
     pub(crate) fn new(builder: Builder, interface: Interface) -> Result<Self, Incomplete> {
@@ -182,8 +209,8 @@ impl Kernel {
                 None => {}
             }
         }
-        let (control, uses, used_bytes) = Default::default();
-        Ok(Self { body, cfg, interface, frames, origins, control, uses, used_bytes, written })
+        let (landmarks, (control, uses, used_bytes)) = (Landmarks::new(&body), Default::default());
+        Ok(Self { body, cfg, interface, frames, origins, landmarks, control, uses, used_bytes, written })
     }
 
     pub fn control(&self) -> &Control {
@@ -286,16 +313,22 @@ impl Kernel {
     }
 
     pub fn uses_builtin(&self, wanted: impl Fn(Builtin) -> bool) -> bool {
-        self.body
-            .insts
-            .iter()
-            .any(|(value, inst)| matches!(inst.op, Op::Builtin(builtin) if wanted(builtin) && self.is_used(value)))
+        self.landmarks.builtins.iter().any(|&(value, builtin)| wanted(builtin) && self.is_used(value))
+    }
+
+    /// What the kernel reads of its arguments and uniform buffers.
+    pub fn inputs(&self) -> &[Value] {
+        &self.landmarks.inputs
     }
 
     /// The barriers, each with its block.
     pub fn barriers(&self) -> impl Iterator<Item = (Value, BlockId)> {
-        let barriers = self.body.insts.iter().filter(|(_, inst)| matches!(inst.op, Op::Barrier(..)));
-        barriers.map(|(value, _)| (value, self.body.block_of(value)))
+        self.landmarks.barriers.iter().copied()
+    }
+
+    /// The instructions whose operands leave the kernel, each with those.
+    pub fn effects(&self) -> impl Iterator<Item = (Value, &[Value])> {
+        self.landmarks.effects.iter().map(|&(value, list)| (value, self.body.list(list)))
     }
 
     /// Where an instruction comes from. The calls that led to it are known for accesses and barriers.

@@ -59,7 +59,7 @@ impl<'a> Slice<'a> {
             blocks: FixedBitSet::with_capacity(body.blocks.len()),
             branches: FixedBitSet::with_capacity(body.blocks.len()),
             tracked: FixedBitSet::with_capacity(body.objects.len()),
-            pending: watch.accesses.iter().map(|&access| body.accesses[access].inst).collect(),
+            pending: Vec::with_capacity(body.accesses.len() + 32),
             pending_blocks: Vec::new(),
             follows_unknown: watch.values,
             block_of: Vec::with_capacity(body.insts.len()),
@@ -67,26 +67,12 @@ impl<'a> Slice<'a> {
         for (id, block) in body.blocks.iter() {
             marker.block_of.resize(block.insts.end as usize, id);
         }
-        let is_watched = |op| match op {
-            Op::Barrier(..) => watch.barriers || watch.sharing,
-            Op::Access(access) => watch.values || watch.sharing && may_be_shared(kernel, access),
-            Op::Effect(list) => {
-                watch.values
-                    || watch.sharing
-                        && body.list(list).iter().any(|&operand| {
-                            kernel.origin(operand).is_some_and(|object| body.objects[object].space == Space::Workgroup)
-                        })
-            }
-            Op::Write(access, ..) => watch.values || watch.stores.contains(&body.access_at(access)),
-            _ => false,
-        };
-        marker.pending.extend(
-            body.insts.iter().filter(|(_, inst)| inst.width == 0 && is_watched(inst.op)).map(|(value, _)| value),
-        );
+        marker.watch(&watch);
         marker.close();
 
+        let marked = marker.values.count_ones(..);
         let (mut floating, mut scheduled, mut starts) =
-            (Vec::new(), Vec::new(), Vec::with_capacity(body.blocks.len() + 1));
+            (Vec::with_capacity(marked), Vec::with_capacity(marked), Vec::with_capacity(body.blocks.len() + 1));
         let mut escapes = FxHashMap::default();
         let mut note_use = |value: Value, user: BlockId| {
             let home = marker.block_of.get(value.index()).filter(|&&home| home != user);
@@ -146,7 +132,40 @@ pub(super) fn may_be_shared(kernel: &Kernel, access: AccessId) -> bool {
     }
 }
 
+/// The instructions that give the bytes of the stores that `is_wanted` accepts.
+fn writes_of(kernel: &Kernel, is_wanted: impl Fn(AccessId) -> bool) -> impl Iterator<Item = Value> {
+    let body = &kernel.body;
+    body.insts
+        .keys()
+        .filter(move |&value| matches!(body.op(value), Op::Write(access, ..) if is_wanted(body.access_at(access))))
+}
+
+/// The effects that are given a pointer into an object that `is_wanted` accepts.
+fn effects_on(kernel: &Kernel, is_wanted: impl Fn(ObjectId) -> bool) -> impl Iterator<Item = Value> {
+    let reaches =
+        move |operands: &[Value]| operands.iter().any(|&operand| kernel.origin(operand).is_some_and(&is_wanted));
+    kernel.effects().filter(move |(_, operands)| reaches(operands)).map(|(effect, _)| effect)
+}
+
 impl Marker<'_> {
+    fn watch(&mut self, watch: &Watch) {
+        let (kernel, body) = (self.kernel, &self.kernel.body);
+        let is_watched = |&access: &AccessId| watch.values || watch.sharing && may_be_shared(kernel, access);
+        let accesses = watch.accesses.iter().copied().chain(body.accesses.keys().filter(is_watched));
+        self.pending.extend(accesses.map(|access| body.accesses[access].inst));
+        if watch.barriers || watch.sharing {
+            self.pending.extend(kernel.barriers().map(|(barrier, _)| barrier));
+        }
+        if watch.values {
+            self.pending.extend(kernel.effects().map(|(effect, _)| effect));
+        } else if watch.sharing {
+            self.pending.extend(effects_on(kernel, |object| body.objects[object].space == Space::Workgroup));
+        }
+        if watch.values || !watch.stores.is_empty() {
+            self.pending.extend(writes_of(kernel, |access| watch.values || watch.stores.contains(&access)));
+        }
+    }
+
     /// Marks all that the pending values depend on, through operands, branches and memory.
     fn close(&mut self) {
         let (kernel, body) = (self.kernel, &self.kernel.body);
@@ -166,18 +185,12 @@ impl Marker<'_> {
                 let is_tracked = |object: ObjectId| self.tracked.contains(object.index());
                 let changes =
                     |access| body.accesses[access].writes() && static_object(kernel, access).is_none_or(is_tracked);
-                self.pending.extend(body.insts.iter().filter_map(|(value, inst)| {
-                    match inst.op {
-                        Op::Access(access) => changes(access).then_some(value),
-                        Op::Write(access, ..) => changes(body.access_at(access)).then_some(value),
-                        Op::Effect(list) => body
-                            .list(list)
-                            .iter()
-                            .any(|&operand| kernel.origin(operand).is_some_and(is_tracked))
-                            .then_some(value),
-                        _ => None,
-                    }
-                }));
+                let stores = body.accesses.keys().filter(|&access| changes(access));
+                self.pending.extend(stores.map(|access| body.accesses[access].inst));
+                if !self.pending.is_empty() {
+                    self.pending.extend(writes_of(kernel, changes));
+                }
+                self.pending.extend(effects_on(kernel, is_tracked));
             }
         }
     }

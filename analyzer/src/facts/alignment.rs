@@ -1,5 +1,7 @@
 //! Whether an access is aligned.
 
+use smallvec::SmallVec;
+
 use super::Facts;
 use super::assess::{Check, Way};
 use super::atom::Traits;
@@ -89,21 +91,17 @@ impl Facts<'_> {
             return (constant == 0).then_some(Check::Proved);
         }
         // Each factor that the host decides must be aligned on its own, whatever varying value it is multiplied by.
-        let mut factors: Vec<(Monomial, Terms)> = Vec::new();
+        let mut parts: SmallVec<[(Monomial, Term); 16]> = SmallVec::new();
         for term in self.algebra.all_terms(residue) {
-            let part = |is_varying| {
-                Monomial::from_atoms(term.monomial.atoms().filter(|&atom| atom.is_varying() == is_varying))
-            };
-            let (varying, fixed) = (part(true)?, part(false)?);
+            let (varying, fixed) = term.monomial.parted();
             let known_zeros: u32 = varying.atoms().map(|atom| u32::from(self.algebra[atom].trailing_zeros)).sum();
-            let term = Term { monomial: fixed, coefficient: term.coefficient.checked_mul(1 << known_zeros.min(31))? };
-            match factors.iter_mut().find(|(other, _)| *other == varying) {
-                Some((_, terms)) => terms.push(term),
-                None => factors.push((varying, Terms::from_slice(&[term]))),
-            }
+            let coefficient = term.coefficient.checked_mul(1 << known_zeros.min(31))?;
+            parts.push((varying, Term { monomial: fixed, coefficient }));
         }
+        parts.sort_unstable_by_key(|part| part.0);
         let mut needs = Need::NOTHING;
-        for (_, terms) in factors {
+        for factor in parts.chunk_by(|a, b| a.0 == b.0) {
+            let terms: Terms = factor.iter().map(|part| part.1).collect();
             let formula = self.algebra.collect(&terms, 0).filter(|formula| {
                 formula.as_constant().is_none() && !self.algebra.traits(*formula).contains(Traits::ADDRESS)
             })?;

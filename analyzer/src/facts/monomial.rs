@@ -63,8 +63,12 @@ impl Monomial {
         Atoms(self.0)
     }
 
-    pub fn from_atoms(atoms: impl IntoIterator<Item = AtomId>) -> Option<Self> {
-        atoms.into_iter().try_fold(Self::ONE, Self::with)
+    /// The product of its factors that vary, and that of the others.
+    pub(super) fn parted(self) -> (Self, Self) {
+        let varying = self.atoms().filter(|atom| atom.is_varying());
+        varying.fold((Self::ONE, self), |(varying, fixed), atom| {
+            (varying.with(atom).unwrap_or(varying), fixed.without(atom).unwrap_or(fixed))
+        })
     }
 
     /// Its factor, if it has just one.

@@ -65,7 +65,8 @@ impl Graph {
     /// The nodes that `root` reaches, in reverse postorder.
     fn reverse_postorder(&self, root: usize) -> Vec<BlockId> {
         let mut walk = DfsPostOrder::new(self, root);
-        let mut order: Vec<_> = std::iter::from_fn(|| walk.next(self)).map(BlockId::new).collect();
+        let mut order = Vec::with_capacity(self.0.len());
+        order.extend(std::iter::from_fn(|| walk.next(self)).map(BlockId::new));
         order.reverse();
         order
     }
@@ -105,11 +106,10 @@ impl Cfg {
         let order = graph.reverse_postorder(0);
         let mut cfg = Self::with_order(&graph, &order);
         cfg.find_loops()?;
-        let packed = cfg.pack_loops();
-        let order = if packed.is_sorted() {
+        let order = if cfg.has_packed_loops() {
             order
         } else {
-            let order: Vec<_> = packed.iter().map(|block| order[block.index()]).collect();
+            let order: Vec<_> = cfg.pack_loops().iter().map(|block| order[block.index()]).collect();
             cfg = Self::with_order(&graph, &order);
             cfg.find_loops()?;
             order
@@ -160,6 +160,15 @@ impl Cfg {
             self.nodes[header.index()].last = Some(last);
         }
         Ok(())
+    }
+
+    /// Whether no block lies between two of a loop that it is not in.
+    fn has_packed_loops(&self) -> bool {
+        (1..self.nodes.len()).map(BlockId::new).all(|block| {
+            let around =
+                self.loops_around(BlockId::new(block.index() - 1)).find(|&header| self.loop_contains(header, block));
+            around == self.loops_around(block).find(|&header| header != block)
+        })
     }
 
     /// An order in which each loop's blocks follow its header directly.

@@ -13,13 +13,16 @@ const MAX_CHOSEN_OFFSET: u32 = 1 << 16;
 impl Setting {
     /// With the specialization constants at their defaults, where they are not stated.
     pub fn with_defaults(&self, kernel: &Kernel) -> Self {
-        let mut setting = self.clone();
-        for (key, spec) in kernel.interface.specs.iter() {
-            setting.specs[key].get_or_insert(spec.default);
+        self.clone().defaulted(kernel)
+    }
+
+    fn defaulted(mut self, kernel: &Kernel) -> Self {
+        for (key, spec) in kernel.interface.specs.iter().rev() {
+            self.specs[key].get_or_insert(spec.default);
         }
-        setting.workgroup = setting.workgroup.or(setting.required_size(kernel));
-        setting.subgroup.get_or_insert(USUAL_SUBGROUP);
-        setting
+        self.workgroup = self.workgroup.or(self.required_size(kernel));
+        self.subgroup.get_or_insert(USUAL_SUBGROUP);
+        self
     }
 
     /// With a workgroup size, as far as the binary lets the host choose it, and with the defaults.
@@ -30,7 +33,7 @@ impl Setting {
                 setting.specs[spec].get_or_insert(length.into());
             }
         }
-        let mut setting = setting.with_defaults(kernel);
+        let mut setting = setting.defaulted(kernel);
         setting.workgroup.get_or_insert(size);
         setting
     }
@@ -39,8 +42,8 @@ impl Setting {
     pub fn with_arguments(&self, kernel: &Kernel, integer: u64) -> Self {
         let (mut setting, body) = (self.clone(), &kernel.body);
         setting.groups.get_or_insert([1; 3]);
-        let mut inputs: Vec<_> =
-            body.insts.iter().filter(|(_, inst)| matches!(inst.op, Op::Input(..))).map(|(value, _)| value).collect();
+        setting.arguments.resize(body.objects.len());
+        let mut inputs = kernel.inputs().to_vec();
         // A narrow input may be part of a wide one.
         inputs.sort_by_key(|&input| std::cmp::Reverse(body.width(input)));
         for input in inputs {

@@ -1,6 +1,7 @@
 //! What is known of one run of one kernel.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
+use smallvec::SmallVec;
 
 use super::Target;
 use crate::ir::arithmetic::{fused_multiply_add, mask};
@@ -45,7 +46,7 @@ pub struct Allocation {
 /// Bytes of which some are known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bytes {
-    bytes: Vec<Option<u8>>,
+    bytes: SmallVec<[Option<u8>; 8]>,
     /// What all later bytes are.
     pub rest: Option<u8>,
 }

@@ -72,7 +72,7 @@ pub fn check(scan: &mut Scan, suspects: Vec<AccessId>, survey: &[Observation]) {
     survey.iter().for_each(|seen| judge(scan, seen, &mut judged));
 
     let is_rounding = |op| matches!(op, Op::Unary(UnaryOp::FloatToSigned | UnaryOp::FloatToUnsigned, _));
-    let rounds_floats = scan.kernel.body.insts.values().any(|inst| is_rounding(inst.op));
+    let rounds_floats = !suspects.is_empty() && scan.kernel.body.insts.values().any(|inst| is_rounding(inst.op));
     // The run that all rules share is short, and its arguments may keep it from the place.
     let mut likely: Vec<AccessId> = suspects
         .into_iter()

@@ -82,11 +82,14 @@ impl<'a> PtxModule<'a> {
         };
         lowerer.builder.body.required_size =
             function.required_size.map(|sides| sides.map(|side| lowerer.builder.constant(side.into(), 32)));
+        lowerer.interface.parameters.reserve_exact(function.parameters.len());
+        lowerer.builder.body.objects.reserve(function.parameters.len() + 8);
         let parameters =
             function.parameters.iter().enumerate().map(|(index, parameter)| lowerer.parameter(index, parameter));
         let arguments: Vec<_> = parameters.map(control::Argument::Object).collect();
         lowerer.inline(index, &arguments)?;
         lowerer.builder.finish(Exit::Return);
+        drop(lowerer.parsed);
         Kernel::new(lowerer.builder, lowerer.interface)
     }
 }
@@ -102,11 +105,8 @@ impl<'a> Lowerer<'a> {
         let scalar =
             if declaration.element.kind == Kind::Float { Scalar::Float(width) } else { Scalar::Integer(width) };
         let is_aggregate = declaration.is_array || size != scalar.bytes();
-        let fields = if is_aggregate {
-            Vec::new()
-        } else {
-            vec![Field { name: name.clone(), offset: 0, scalar, pointee: None }]
-        };
+        let field = Field { name: String::new(), offset: 0, scalar, pointee: None };
+        let fields = (!is_aggregate).then_some(field).into_iter().collect();
         let object = Object {
             is_uniform: true,
             element: (!is_aggregate).then_some(size),

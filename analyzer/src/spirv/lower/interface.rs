@@ -150,7 +150,13 @@ impl Lowerer<'_> {
         };
         let object = self.builder.object(object, module.pointer_width);
         let size = size.and_then(|size| self.builder.body.constant(size)).map_or(0, |size| size as u32);
-        self.interface.parameters.push(Parameter { object, size, alignment, is_aggregate: true, fields });
+        self.interface.parameters.push(Parameter {
+            object,
+            size,
+            alignment,
+            is_aggregate: true,
+            fields: fields.into(),
+        });
         object
     }
 

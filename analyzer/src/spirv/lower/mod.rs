@@ -85,6 +85,7 @@ impl SpirvModule<'_> {
             lowerer.store(variable, initializer, &[]);
         }
         lowerer.builder.finish(Exit::Jump(body));
+        drop((lowerer.slots, lowerer.leaves, lowerer.paths));
         Kernel::new(lowerer.builder, lowerer.interface)
     }
 }

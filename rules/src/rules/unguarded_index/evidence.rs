@@ -305,7 +305,7 @@ fn unused_length(scan: &Scan) -> Option<Evidence> {
         .flat_map(|parameter| parameter.fields.iter().map(|field| (parameter.object, field)));
     let fields = parameters.chain(interface.uniform_fields.iter().map(|(object, field)| (*object, field)));
     let reads = |object, offset| {
-        kernel.body.insts.iter().filter(move |(_, inst)| inst.op == Op::Input(object, offset)).map(|(value, _)| value)
+        kernel.inputs().iter().copied().filter(move |&input| kernel.body.op(input) == Op::Input(object, offset))
     };
     let mut integers = fields.filter(|&(object, field)| {
         matches!(field.scalar, Scalar::Integer(_))
