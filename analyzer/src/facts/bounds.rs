@@ -257,7 +257,7 @@ impl Facts<'_> {
     fn usable_guards(&self, goal: Goal) -> SmallVec<[GuardId; MAX_GUARDS]> {
         let algebra = &self.algebra;
         let mut usable = SmallVec::<[GuardId; MAX_GUARDS]>::new();
-        for id in self.guards.about(goal.guards, goal.atom) {
+        for id in self.guards.limiting(goal.guards, goal.atom, algebra.marks(goal.atom).own) {
             let guard = &self.guards[id];
             if guard.is_refuted || algebra.signature(guard.expr) & goal.atom.signature() == 0 {
                 continue;

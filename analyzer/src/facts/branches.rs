@@ -332,7 +332,7 @@ impl Facts<'_> {
                 continue;
             }
             let (is_loop_test, is_assumed) = (test.continues.is_some(), test.is_assumed);
-            let guard = self.guards.add(Guard {
+            let guard = self.add_guard(Guard {
                 expr,
                 as_tested: margin.expr,
                 comparison,

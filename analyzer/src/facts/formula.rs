@@ -1,5 +1,7 @@
 //! Formulas over what the host supplies: their values in a launch, and their text.
 
+use rustc_hash::FxHashMap;
+
 use super::Facts;
 use super::atom::AtomKind;
 use super::clauses::Clause;
@@ -16,24 +18,52 @@ use crate::launch::Setting;
 const MAX_TEXT_DEPTH: u32 = 12;
 const MAX_EVALUATION_STEPS: u32 = 4096;
 
+/// The values of atoms in one setting, as far as they have been asked for.
+pub(super) type AtomValues = FxHashMap<AtomId, Option<i128>>;
+
+struct Evaluation<'a> {
+    setting: &'a Setting,
+    known: Option<&'a mut AtomValues>,
+    steps: u32,
+}
+
 impl Facts<'_> {
     /// The value of a formula, if the setting decides it.
     pub fn evaluate(&self, formula: Expr, setting: &Setting) -> Option<i128> {
-        self.evaluate_within(formula, setting, &mut { MAX_EVALUATION_STEPS })
+        self.evaluate_with(formula, setting, None)
     }
 
-    fn evaluate_within(&self, formula: Expr, setting: &Setting, steps: &mut u32) -> Option<i128> {
-        self.algebra.all_terms(formula).try_fold(0_i128, |sum, term| {
-            let product = term.monomial.atoms().try_fold(i128::from(term.coefficient), |product, atom| {
-                product.checked_mul(self.evaluate_atom(atom, setting, steps)?)
-            });
-            sum.checked_add(product?)
-        })
+    /// The same, for a setting that is asked about often.
+    pub(super) fn evaluate_with(
+        &self,
+        formula: Expr,
+        setting: &Setting,
+        known: Option<&mut AtomValues>,
+    ) -> Option<i128> {
+        self.evaluate_within(formula, &mut Evaluation { setting, known, steps: MAX_EVALUATION_STEPS })
     }
 
-    fn evaluate_atom(&self, atom: AtomId, setting: &Setting, steps: &mut u32) -> Option<i128> {
-        *steps = steps.checked_sub(1)?;
-        let mut of = |formula| self.evaluate_within(formula, setting, steps);
+    fn evaluate_within(&self, formula: Expr, evaluation: &mut Evaluation) -> Option<i128> {
+        let mut sum = i128::from(formula.constant);
+        for term in self.algebra.terms(formula) {
+            let mut product = i128::from(term.coefficient);
+            for atom in term.monomial.atoms() {
+                let known = evaluation.known.as_ref().and_then(|known| known.get(&atom).copied());
+                let value = known.unwrap_or_else(|| self.evaluate_atom(atom, evaluation));
+                if let (None, Some(values)) = (known, &mut evaluation.known) {
+                    values.insert(atom, value);
+                }
+                product = product.checked_mul(value?)?;
+            }
+            sum = sum.checked_add(product)?;
+        }
+        Some(sum)
+    }
+
+    fn evaluate_atom(&self, atom: AtomId, evaluation: &mut Evaluation) -> Option<i128> {
+        evaluation.steps = evaluation.steps.checked_sub(1)?;
+        let setting = evaluation.setting;
+        let mut of = |formula| self.evaluate_within(formula, evaluation);
         match self.algebra[atom].kind {
             AtomKind::Given(value) => setting.value(self.kernel, value).map(i128::from),
             AtomKind::Size(object) => setting.extent(self.kernel, object).map(|(_, end)| end.into()),

@@ -63,14 +63,19 @@ struct TreeNode {
     item: Item,
     /// The signature of the atoms in this and all earlier guards.
     signature: u64,
-    /// For a guard, the marks of the atoms that it can eliminate, and of all that it may bring in.
+    marks: GuardMarks,
+}
+
+/// The marks of the atoms that a guard can eliminate, and of all that it may bring in.
+#[derive(Clone, Copy, Default)]
+struct GuardMarks {
     limits: u64,
     reach: u64,
 }
 
 pub(super) struct Tree {
     nodes: Vec<TreeNode>,
-    guards: Vec<Guard>,
+    guards: Vec<(Guard, GuardMarks)>,
     pub of_block: Vec<Option<Guards>>,
     pub extended: FxHashMap<(Guards, Edge), Guards>,
     children: FxHashMap<(Guards, Item), Guards>,
@@ -85,13 +90,19 @@ impl std::ops::Index<GuardId> for Tree {
     type Output = Guard;
 
     fn index(&self, guard: GuardId) -> &Guard {
-        &self.guards[guard.0 as usize]
+        &self.guards[guard.0 as usize].0
     }
 }
 
 impl std::ops::IndexMut<GuardId> for Tree {
     fn index_mut(&mut self, guard: GuardId) -> &mut Guard {
-        &mut self.guards[guard.0 as usize]
+        &mut self.guards[guard.0 as usize].0
+    }
+}
+
+impl TreeNode {
+    fn guard(&self) -> Option<GuardId> {
+        if let Item::Guard(guard) = self.item { Some(guard) } else { None }
     }
 }
 
@@ -107,11 +118,6 @@ impl Tree {
         }
     }
 
-    pub fn add(&mut self, guard: Guard) -> GuardId {
-        self.guards.push(guard);
-        GuardId(self.guards.len() as u32 - 1)
-    }
-
     fn node(&self, guards: Guards) -> Option<&TreeNode> {
         self.nodes.get(guards.0.wrapping_sub(1) as usize)
     }
@@ -125,26 +131,42 @@ impl Tree {
         self.ancestors(guards).map(|node| node.item)
     }
 
+    /// The guards that may be able to eliminate an atom with this mark, the nearest first. A formula's has none.
+    pub fn limiting(&self, guards: Guards, atom: AtomId, mark: u64) -> impl Iterator<Item = GuardId> {
+        self.nodes_about(guards, atom).filter(move |node| node.marks.limits & mark == mark).filter_map(TreeNode::guard)
+    }
+
+    fn nodes_about(&self, guards: Guards, atom: AtomId) -> impl Iterator<Item = &TreeNode> {
+        self.ancestors(guards).take_while(move |node| node.signature & atom.signature() != 0)
+    }
+
     /// The guards that may mention an atom, the nearest first.
     pub fn about(&self, guards: Guards, atom: AtomId) -> impl Iterator<Item = GuardId> {
-        let nodes = self.ancestors(guards).take_while(move |node| node.signature & atom.signature() != 0);
-        nodes.filter_map(|node| if let Item::Guard(guard) = node.item { Some(guard) } else { None })
+        self.nodes_about(guards, atom).filter_map(TreeNode::guard)
     }
 }
 
 impl Facts<'_> {
+    pub(super) fn add_guard(&mut self, guard: Guard) -> GuardId {
+        let marks = GuardMarks { limits: self.limited_by(&guard), reach: self.algebra.reach(guard.expr) };
+        self.guards.guards.push((guard, marks));
+        GuardId(self.guards.guards.len() as u32 - 1)
+    }
+
     pub(super) fn push(&mut self, parent: Guards, item: Item) -> Guards {
-        if let Some(&known) = self.guards.children.get(&(parent, item)) {
-            return known;
-        }
-        let expr = if let Item::Guard(guard) = item { self.guards[guard].expr } else { Expr::of(0) };
-        let signature = self.algebra.signature(expr) | self.guards.node(parent).map_or(0, |node| node.signature);
-        let limits = if let Item::Guard(guard) = item { self.limited_by(&self.guards[guard]) } else { 0 };
-        let node = TreeNode { parent, item, signature, limits, reach: self.algebra.reach(expr) };
-        self.guards.nodes.push(node);
-        let pushed = Guards(self.guards.nodes.len() as u32);
-        self.guards.children.insert((parent, item), pushed);
-        pushed
+        let Tree { nodes, guards, children, .. } = &mut self.guards;
+        *children.entry((parent, item)).or_insert_with(|| {
+            let (signature, marks) = match item {
+                Item::Guard(GuardId(index)) => {
+                    let (guard, marks) = &guards[index as usize];
+                    (self.algebra.signature(guard.expr), *marks)
+                }
+                _ => Default::default(),
+            };
+            let above = nodes.get(parent.0.wrapping_sub(1) as usize).map_or(0, |node| node.signature);
+            nodes.push(TreeNode { parent, item, signature: signature | above, marks });
+            Guards(nodes.len() as u32)
+        })
     }
 
     /// Those of `guards` that a bound of `expr` can use, so that more places share the bound.
@@ -159,7 +181,7 @@ impl Facts<'_> {
         let (mut reach, mut before) = (key.1, !key.1);
         while std::mem::replace(&mut before, reach) != reach {
             for node in self.guards.ancestors(guards).take(4 * MAX_RELEVANT) {
-                reach |= if node.limits & reach != 0 { node.reach } else { 0 };
+                reach |= if node.marks.limits & reach != 0 { node.marks.reach } else { 0 };
             }
         }
         // Many expressions lead to the same atoms in the end.
@@ -172,14 +194,16 @@ impl Facts<'_> {
     fn about_marks(&mut self, guards: Guards, reach: u64) -> Guards {
         let tree = &self.guards;
         let is_kept = |node: &&TreeNode| match node.item {
-            Item::Guard(_) => node.limits & reach != 0 || node.reach == 0,
+            Item::Guard(_) => node.marks.limits & reach != 0 || node.marks.reach == 0,
             Item::Given(..) => false,
             Item::Previous(atom) => self.algebra.marks(atom).own & reach != 0,
             Item::Carried(..) => self.algebra.loop_atoms & reach != 0,
         };
         let mut kept: SmallVec<[Item; 16]> = SmallVec::new();
         for node in tree.ancestors(guards).filter(is_kept).take(MAX_RELEVANT) {
-            kept.extend((!kept.contains(&node.item)).then_some(node.item));
+            if !kept.contains(&node.item) {
+                kept.push(node.item);
+            }
         }
         let is_unbroken = kept.iter().copied().eq(tree.items(guards).take(MAX_RELEVANT));
         if is_unbroken {
@@ -194,7 +218,7 @@ impl Facts<'_> {
         if marks == 0 {
             return Guards::NONE;
         }
-        for node in self.guards.ancestors(guards).take_while(|node| node.limits & marks == 0) {
+        for node in self.guards.ancestors(guards).take_while(|node| node.marks.limits & marks == 0) {
             guards = node.parent;
         }
         guards

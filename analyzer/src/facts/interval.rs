@@ -80,31 +80,23 @@ impl Add for Interval {
     }
 }
 
+/// Saturates at the limit.
+#[inline]
+fn product(a: i128, b: i128) -> i128 {
+    let size = a.unsigned_abs().saturating_mul(b.unsigned_abs()).min(LIMIT as u128) as i128;
+    if (a < 0) == (b < 0) { size } else { -size }
+}
+
 impl Mul for Interval {
     type Output = Self;
 
-    #[inline]
     fn mul(self, other: Self) -> Self {
-        let narrow = |end: i128| i64::try_from(end).ok().filter(|end| end.unsigned_abs() < 1 << 60).map(i128::from);
-        // Nearly every product is of a few bits, and by a factor that is not negative.
-        match (narrow(self.low), narrow(self.high), narrow(other.high)) {
-            (Some(low), Some(high), Some(most)) if let Some(least @ 0..) = narrow(other.low) => {
-                Self { low: low * if low < 0 { most } else { least }, high: high * if high < 0 { least } else { most } }
-            }
-            _ => self.times_any(other),
+        let Self { low, high } = self;
+        if other.low >= 0 {
+            let [for_low, for_high] = [low < 0, high >= 0].map(|grows| if grows { other.high } else { other.low });
+            return Self { low: product(low, for_low), high: product(high, for_high) };
         }
-    }
-}
-
-impl Interval {
-    #[inline(never)]
-    fn times_any(self, other: Self) -> Self {
-        if self.low >= 0 && other.low >= 0 {
-            return Self::new(self.low.saturating_mul(other.low), self.high.saturating_mul(other.high));
-        }
-        let [a, b, c, d] =
-            [(self.low, other.low), (self.low, other.high), (self.high, other.low), (self.high, other.high)]
-                .map(|(a, b)| a.saturating_mul(b));
-        Self::new(a.min(b).min(c).min(d), a.max(b).max(c).max(d))
+        let ends = [low, high].map(|own| [other.low, other.high].map(|end| product(own, end)));
+        ends.as_flattened().iter().map(|&end| Self::point(end)).fold(Self::point(ends[0][0]), Self::hull)
     }
 }

@@ -173,12 +173,12 @@ impl<'a> SpirvModule<'a> {
                 0 => damaged(position, "an instruction has no length"),
                 _ => truncated(format_args!("the instruction at byte {} runs past the end", u64::from(position) * 4)),
             })?;
-            let is_new_declaration = inst.grammar().is_none() && !in_function;
+            let op = inst.op();
             if let Some(result) = inst.result() {
                 let info = self.ids.get_mut(result as usize).filter(|_| result != 0);
                 info.ok_or_else(|| damaged(position, format_args!("id %{result} is outside the module's bound")))?
                     .definition = position;
-            } else if is_new_declaration {
+            } else if !in_function && inst.grammar().is_none() {
                 // An opcode newer than the grammar: a type if its first operand is not defined yet, else a constant.
                 if let Some(id) = inst
                     .operands
@@ -190,9 +190,9 @@ impl<'a> SpirvModule<'a> {
                 }
             }
             if in_function {
-                self.note_uses(inst);
+                self.note_uses(op, inst);
             }
-            match inst.op() {
+            match op {
                 Some(Op::Function) => {
                     in_function = true;
                     self.functions.push(self.blocks.len() as u32..self.blocks.len() as u32);
@@ -224,8 +224,8 @@ impl<'a> SpirvModule<'a> {
 
     /// A literal that equals an id counts as a use, which only costs time.
     #[inline]
-    fn note_uses(&mut self, inst: Instruction) {
-        let used = match inst.op() {
+    fn note_uses(&mut self, op: Option<Op>, inst: Instruction) {
+        let used = match op {
             Some(Op::Load | Op::Line | Op::Label | Op::Branch) => &[],
             Some(Op::Store) => inst.words_from(1),
             Some(Op::Variable) => inst.words_from(3),
