@@ -5,8 +5,11 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
-/// Less input than this is scanned in about the time that it takes to start the threads.
+/// Less input than this, which may well be compressed, is not worth starting the threads for.
 const WORTHWHILE_BYTES: u64 = 256 << 10;
+/// Nor is a smaller module on its own. It takes under a tenth of a second, and threads would add a tenth to its CPU
+/// time on two cores, in a build that keeps every core busy as it is.
+const WORTHWHILE_MODULE_BYTES: u64 = 4 << 20;
 
 /// As much as the main thread has, so that what fits on one thread fits on all.
 const STACK_BYTES: usize = 8 << 20;
@@ -30,6 +33,12 @@ impl Threads {
             Some(pool) => pool.install(|| items.par_iter().with_max_len(1).map(&work).collect()),
             None => items.iter().map(work).collect(),
         }
+    }
+
+    /// The same, for the kernels of a module.
+    pub fn map_kernels<I: Sync, R: Send>(&self, kernels: &[I], bytes: u64, work: impl Fn(&I) -> R + Sync) -> Vec<R> {
+        let may_use_threads = bytes >= WORTHWHILE_MODULE_BYTES || self.pool.get().is_some();
+        self.map(kernels, if may_use_threads { bytes } else { 0 }, work)
     }
 
     fn pool(&self) -> Option<&rayon::ThreadPool> {

@@ -1,6 +1,6 @@
 //! Goes through the selected kernels of every module, each with its launches.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kscan_analyzer::container::MAX_UNPACKED_BYTES;
@@ -107,7 +107,7 @@ impl<'a> Selection<'a> {
             notices.extend(self.missing_kernels(&modules));
         }
 
-        let (mut kernels, mut hashes, mut counted) = (Vec::new(), HashSet::new(), HashSet::new());
+        let (mut kernels, mut hashes, mut counted) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for module in modules {
             hashes.insert(module.hash);
             for (entry, result) in module.results {
@@ -151,7 +151,7 @@ impl<'a> Selection<'a> {
             .map(|(index, entry)| KernelId { origin: origin.clone(), index, entry })
             .collect();
         let selected: Vec<_> = ids.iter().filter(|id| self.selects(&name, &id.entry)).map(|id| id.index).collect();
-        let results = self.threads.map(&selected, bytes.len() as u64, |&entry| {
+        let results = self.threads.map_kernels(&selected, bytes.len() as u64, |&entry| {
             let _share = share.part(selected.len());
             let launches: Vec<_> = loaded
                 .map(|loaded| matching[entry].iter().map(|&index| &loaded.content.launches[index]).collect())

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::lanes::Cell;
+use super::lanes::{Cell, MAX_LANES};
 use super::places::{MAX_SHADOW, PlaceId, for_each_range};
 use super::{Machine, Race, Sample};
 use crate::ir::AccessId;
@@ -16,8 +16,8 @@ pub(super) struct Races {
     pub log: Vec<Logged>,
     /// Each log that has been checked. A loop brings the same one again and again.
     checked: FxHashSet<Vec<(AccessId, PlaceId, u32)>>,
-    /// For each piece of a region, the last write to it: one more than an index into the groups, and the lane.
-    writers: Vec<(u32, u16)>,
+    /// For each piece of a region, the last write to it.
+    writers: Vec<Touch>,
 }
 
 pub(super) struct Logged {
@@ -37,8 +37,55 @@ struct Group {
     entries: SmallVec<[u32; 4]>,
 }
 
-/// The lanes of two groups that touch the same bytes, the later group's last.
-type Meeting = [(usize, usize); 2];
+/// One lane of one group, in a word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Touch(u32);
+
+/// A write, and a touch of the same bytes by another lane.
+type Meeting = [Touch; 2];
+
+/// Keeps one meeting of each kind. The lanes of one group meet those of another in the same way over and over.
+struct Sweep {
+    meetings: Vec<Meeting>,
+    /// For each group, the last that met it from afar, and from within lockstep.
+    met: Vec<[usize; 2]>,
+    lockstep: u32,
+}
+
+impl Touch {
+    const NONE: Self = Self(u32::MAX);
+
+    fn new(group: usize, lane: usize) -> Self {
+        Self((group * MAX_LANES + lane) as u32)
+    }
+
+    fn group(self) -> usize {
+        self.0 as usize / MAX_LANES
+    }
+
+    fn lane(self) -> usize {
+        self.0 as usize % MAX_LANES
+    }
+}
+
+impl Sweep {
+    fn new(groups: usize, lockstep: u32) -> Self {
+        Self { meetings: Vec::new(), met: vec![[usize::MAX; 2]; groups], lockstep }
+    }
+
+    /// Where values are compared, any two lanes may be the ones that differ, so that `keeps_all`.
+    #[inline(always)]
+    fn note(&mut self, write: Touch, other: Touch, keeps_all: bool) {
+        let (a, b, size) = (write.lane(), other.lane(), self.lockstep as usize);
+        if a != b {
+            let is_near = if size.is_power_of_two() { (a ^ b) < size } else { a / size == b / size };
+            let met = &mut self.met[write.group()][usize::from(is_near)];
+            if std::mem::replace(met, other.group()) != other.group() || keeps_all {
+                self.meetings.push([write, other]);
+            }
+        }
+    }
+}
 
 impl Machine<'_> {
     /// Checks the log, and forgets it.
@@ -58,8 +105,8 @@ impl Machine<'_> {
         groups.sort_unstable_by_key(|group| (region(group), !group.writes, group.entries.last().copied()));
         let runs: SmallVec<[&[Group]; 4]> = groups.chunk_by(|a, b| region(a) == region(b)).collect();
         for groups in runs.into_iter().filter(|groups| groups[0].writes) {
-            for [(first, first_lane), (second, second_lane)] in self.meetings(groups) {
-                self.meet(&log, [&groups[first], &groups[second]], [first_lane, second_lane]);
+            for meeting in self.meetings(groups) {
+                self.meet(&log, meeting.map(|touch| &groups[touch.group()]), meeting.map(Touch::lane));
             }
         }
         log.clear();
@@ -93,44 +140,38 @@ impl Machine<'_> {
         let (shift, whole) = (bits.trailing_zeros(), (0, i128::from(MAX_SHADOW)));
         let spans = groups.iter().filter(|group| group.writes).map(|group| footprint(group).span().unwrap_or(whole));
         let (low, high) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or(whole);
-        let [low, high] = [low, high].map(|end| end.clamp(whole.0, whole.1));
-        let first = low as usize >> shift;
+        // With room for a read that lies partly outside what is written.
+        let widest = i128::from(groups.iter().map(|group| footprint(group).end).max().unwrap_or(0));
+        let [first, end] = [low - widest, high + widest].map(|byte| byte.clamp(whole.0, whole.1) as usize >> shift);
         writers.clear();
-        writers.resize((high as usize).div_ceil(1 << shift) - first, (0, 0));
+        writers.resize(end + 1 - first, Touch::NONE);
 
-        // The lanes of one group meet those of another in the same way over and over. For each group, this has the
-        // last that met it from afar, and from within lockstep.
-        let (mut met, mut meetings, mut entries) = (vec![[usize::MAX; 2]; groups.len()], Vec::new(), 0);
-        let (writers, size) = (&mut writers[..], self.trial.lockstep.max(1));
-        let is_near = |a: u32, b: u32| if size.is_power_of_two() { (a ^ b) < size } else { a / size == b / size };
+        let mut sweep = Sweep::new(groups.len(), self.trial.lockstep.max(1));
+        let mut entries = 0;
         for (index, group) in groups.iter().enumerate() {
             if footprint(group).span().is_some_and(|span| span.0 >= high || span.1 <= low) {
                 continue;
             }
             entries += group.entries.len();
-            // Any two lanes may be the ones whose values differ.
-            let wants_all = group.is_watched;
+            let writers = &mut writers[..];
             for_each_range(footprint(group), |lane, bytes| {
-                if bytes.start.trailing_zeros() < shift {
+                let pieces = (bytes.start >> shift).wrapping_sub(first)..(bytes.end >> shift).wrapping_sub(first);
+                let Some(writers) = writers.get_mut(pieces).filter(|_| bytes.start & ((1 << shift) - 1) == 0) else {
                     return;
-                }
-                for piece in bytes.start >> shift..bytes.end >> shift {
-                    let Some(writer) = writers.get_mut(piece.wrapping_sub(first)) else { continue };
-                    let (earlier, other) = *writer;
-                    if group.writes {
-                        *writer = (index as u32 + 1, lane as u16);
+                };
+                let own = Touch::new(index, lane);
+                for writer in writers {
+                    if *writer != Touch::NONE {
+                        sweep.note(*writer, own, group.is_watched);
                     }
-                    if earlier != 0 && usize::from(other) != lane {
-                        let met = &mut met[earlier as usize - 1][usize::from(is_near(other.into(), lane as u32))];
-                        if std::mem::replace(met, index) != index || wants_all {
-                            meetings.push([(earlier as usize - 1, other.into()), (index, lane)]);
-                        }
+                    if group.writes {
+                        *writer = own;
                     }
                 }
             });
         }
         self.charge_lanes(2 * entries);
-        meetings
+        sweep.meetings
     }
 
     /// Pairs each entry of the second group with the entry of the first that is nearest before it, or else after it.

@@ -92,6 +92,11 @@ impl Mul for Interval {
 
     fn mul(self, other: Self) -> Self {
         let Self { low, high } = self;
+        // Nearly every product is of ids and sizes.
+        if (low | high | other.low | other.high) >> 60 == 0 {
+            let times = |a: i128, b: i128| i128::from(a as u64) * i128::from(b as u64);
+            return Self { low: times(low, other.low), high: times(high, other.high) };
+        }
         if other.low >= 0 {
             let [for_low, for_high] = [low < 0, high >= 0].map(|grows| if grows { other.high } else { other.low });
             return Self { low: product(low, for_low), high: product(high, for_high) };

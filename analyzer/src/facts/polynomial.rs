@@ -65,8 +65,8 @@ impl Algebra {
     pub(super) fn new(room: usize, is_read: bool) -> Self {
         Self {
             is_read,
-            atoms: Vec::with_capacity(room),
-            marks: Vec::with_capacity(room),
+            atoms: Vec::with_capacity(room / 2),
+            marks: Vec::with_capacity(room / 2),
             varying_atoms: 0,
             loop_atoms: 0,
             atom_ids: HashTable::with_capacity(room / 2),

@@ -67,7 +67,7 @@ fn spread(hash: u32) -> u64 {
 impl Sums {
     /// With room for about so many.
     pub fn new(room: usize) -> Self {
-        let (terms, sums) = (Vec::with_capacity(12 * room), Vec::with_capacity(3 * room));
+        let (terms, sums) = (Vec::with_capacity(6 * room), Vec::with_capacity(2 * room));
         let mut new = Self { terms, sums, table: HashTable::with_capacity(room) };
         new.add(&[]);
         new
