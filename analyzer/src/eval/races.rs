@@ -33,6 +33,7 @@ pub(super) struct Logged {
 struct Group {
     place: PlaceId,
     writes: bool,
+    /// Whether the run computes what one of them stores.
     is_watched: bool,
     entries: SmallVec<[u32; 4]>,
 }
@@ -113,17 +114,16 @@ impl Machine<'_> {
         self.sharing.races.log = log;
     }
 
-    /// A store whose value is watched has a group to itself.
     fn grouped(&self, log: &[Logged]) -> Vec<Group> {
         let (mut groups, mut known) = (Vec::<Group>::new(), FxHashMap::default());
         for (index, logged) in log.iter().enumerate() {
             let (access, place, next) = (&self.body.accesses[logged.access], logged.place, groups.len());
             let key = (place, access.writes(), access.is_atomic);
-            let is_watched = self.slice.watch.stores.contains(&logged.access);
-            let group = if is_watched { next } else { *known.entry(key).or_insert(next) };
+            let group = *known.entry(key).or_insert(next);
             if group == next {
-                groups.push(Group { place, writes: access.writes(), is_watched, entries: SmallVec::new() });
+                groups.push(Group { place, writes: access.writes(), is_watched: false, entries: SmallVec::new() });
             }
+            groups[group].is_watched |= self.slice.watch.stores.contains(&logged.access);
             groups[group].entries.push(index as u32);
         }
         groups

@@ -105,3 +105,35 @@ impl Mul for Interval {
         ends.as_flattened().iter().map(|&end| Self::point(end)).fold(Self::point(ends[0][0]), Self::hull)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An interval of machine values of any size and sign, and a value in it.
+    fn any_interval(rng: &mut fastrand::Rng) -> (Interval, i128) {
+        let [a, b] = [(); 2].map(|()| i128::from(rng.i64(..) >> rng.u32(..64)));
+        let (low, high) = (a.min(b), a.max(b));
+        (Interval { low, high }, [low, high, rng.i128(low..=high)][rng.usize(..3)])
+    }
+
+    #[track_caller]
+    fn assert_holds(interval: Interval, value: i128) {
+        let is_above_low = interval.low <= value || interval.low < -SATURATED;
+        assert!(is_above_low && (value <= interval.high || interval.high > SATURATED), "{value} in {interval:?}");
+    }
+
+    #[test]
+    fn arithmetic_on_intervals_covers_that_on_their_values() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..100_000 {
+            let [(a, x), (b, y), (c, z)] = [(); 3].map(|()| any_interval(&mut rng));
+            assert_holds(a * b, x * y);
+            assert_holds(a * b + c, x * y + z);
+            assert_holds(a * b + b * c, x * y + y * z);
+            if c.low >= 1 {
+                assert_holds((a * b).divided_by(c), (x * y).div_euclid(z));
+            }
+        }
+    }
+}
