@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 /// Less input than this, which may well be compressed, is not worth starting the threads for.
 const WORTHWHILE_BYTES: u64 = 256 << 10;
-/// Nor is a smaller module on its own. It takes under a tenth of a second, and threads would add a tenth to its CPU
+/// Nor is a smaller module on its own. It takes a tenth of a second or less, and threads would add a tenth to its CPU
 /// time on two cores, in a build that keeps every core busy as it is.
 const WORTHWHILE_MODULE_BYTES: u64 = 4 << 20;
 

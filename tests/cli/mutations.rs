@@ -32,6 +32,20 @@ fn damaged_ptx_never_panics() {
 }
 
 #[test]
+fn extreme_constants_in_ptx_never_panic() {
+    try_mutants(".opt.ptx", exercise::module, |rng, text| {
+        let ends: Vec<usize> =
+            (1..text.len()).filter(|&at| text[at - 1].is_ascii_digit() && b";]".contains(&text[at])).collect();
+        let start = |end: usize| text[..end].iter().rposition(|byte| !byte.is_ascii_digit()).unwrap() + 1;
+        let constants = ends.into_iter().map(|end| start(end)..end).filter(|at| b" [+".contains(&text[at.start - 1]));
+        if let Some(constant) = rng.choice(constants.collect::<Vec<_>>()) {
+            let extreme = rng.choice([i64::MIN, i64::MAX, i32::MIN.into(), u32::MAX.into()]).unwrap();
+            text.splice(constant, extreme.to_string().into_bytes());
+        }
+    });
+}
+
+#[test]
 fn damaged_launch_files_never_panic() {
     try_mutants(".toml", exercise::launch, mutate_text);
 }

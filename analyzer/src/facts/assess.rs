@@ -91,6 +91,16 @@ impl Assessment {
     }
 }
 
+/// The question whether `0 <= start` and `end <= size` under `guards`. The three are right where `needs` hold.
+#[derive(Clone, Copy)]
+struct Fit {
+    start: Expr,
+    end: Expr,
+    size: Expr,
+    needs: Need,
+    guards: Guards,
+}
+
 impl Facts<'_> {
     pub fn assess(&mut self, id: AccessId) -> Assessment {
         let access = &self.body.accesses[id];
@@ -167,7 +177,7 @@ impl Facts<'_> {
             .ok_or(Undecided::NoUpperBound)?;
         let start = offset.expr.plus(first - lowest).ok_or(Undecided::NoLowerBound)?;
         let needs = self.ledger.both(end.needs, size.needs);
-        let fits = self.algebra.range(end.expr).high <= self.algebra.range(size.expr).low;
+        let fits = self.never_exceeds(end.expr, size.expr);
         if fits && self.algebra.range(start).low >= 0 && needs == Need::NOTHING {
             return Ok(Check::Proved);
         }
@@ -176,24 +186,40 @@ impl Facts<'_> {
         if !fits && self.follows_raw_data(end.expr, guards) {
             return Err(Undecided::Data);
         }
-        let estimated = (!fits && self.purpose == Purpose::Verdicts).then(|| {
-            self.established(guards, |facts| {
-                let (inside, above) =
-                    (facts.fits_by_estimate(end.expr, size.expr, guards)?, facts.require(start, guards)?);
-                Some(((), [inside, above].into_iter().fold(needs, |all, need| facts.ledger.both(all, need))))
-            })
-        });
-        if let Some((_, needs, Basis::CLAUSES)) = estimated.flatten() {
+        let fit = Fit { start, end: end.expr, size: size.expr, needs, guards };
+        if !fits && let Some(needs) = self.fit_by_estimate(fit) {
             return Ok(Check::Conditional(needs));
         }
+        let (is_clause, needs, basis) = self.fit_by_bound(fit, end_formula)?;
+        // The largest value of a type says nothing of how large a buffer must be, unless it is a table of all bytes.
+        let is_sized_by_type = is_clause
+            && basis.contains(Basis::DATA_WIDTH | Basis::CLAUSES)
+            && self.body.objects[object].size.is_none()
+            && !self.is_byte_lookup(offset.expr);
+        if is_sized_by_type { Err(Undecided::Data) } else { Ok(Check::passed(needs, basis)) }
+    }
+
+    /// Shows that some clause makes an access fit, where nobody will ask which.
+    fn fit_by_estimate(&mut self, Fit { start, end, size, needs, guards }: Fit) -> Option<Need> {
+        (self.purpose == Purpose::Verdicts).then_some(())?;
+        let (_, needs, basis) = self.established(guards, |facts| {
+            let (inside, above) = (facts.ends_inside_by_estimate(end, size, guards)?, facts.require(start, guards)?);
+            Some(((), [inside, above].into_iter().fold(needs, |all, need| facts.ledger.both(all, need))))
+        })?;
+        (basis == Basis::CLAUSES).then_some(needs)
+    }
+
+    /// Bounds the end of an access. The first of the results says whether the bound may exceed the size.
+    fn fit_by_bound(&mut self, fit: Fit, end_formula: &mut Option<Expr>) -> Result<(bool, Need, Basis), Undecided> {
+        let Fit { start, end, size, needs, guards } = fit;
         let mut cause = Undecided::Wrapping;
         let established = self.established(guards, |facts| {
             cause = Undecided::NoUpperBound;
             let (mut all, mut is_clause) = (needs, false);
-            if !fits {
-                let bound = facts.end_bound(end.expr, size.expr, guards)?;
+            if !facts.never_exceeds(end, size) {
+                let bound = facts.end_bound(end, size, guards)?;
                 (*end_formula, cause) = (Some(bound.formula), Undecided::Exceeds);
-                let margin = facts.algebra.sub(size.expr, bound.formula)?;
+                let margin = facts.algebra.sub(size, bound.formula)?;
                 let inside = facts.require_formula(margin, guards)?;
                 is_clause = facts.algebra.range(margin).low < 0;
                 let inside = facts.ledger.both(bound.needs, inside);
@@ -204,17 +230,11 @@ impl Facts<'_> {
             cause = Undecided::Wrapping;
             Some((is_clause, facts.ledger.both(all, above)))
         });
-        match established.ok_or(cause)? {
-            // The largest value of a type says nothing of how large a buffer must be, unless it is a table of all bytes.
-            (true, _, basis)
-                if basis.contains(Basis::DATA_WIDTH | Basis::CLAUSES)
-                    && self.body.objects[object].size.is_none()
-                    && !self.is_byte_lookup(offset.expr) =>
-            {
-                Err(Undecided::Data)
-            }
-            (_, needs, basis) => Ok(Check::passed(needs, basis)),
-        }
+        established.ok_or(cause)
+    }
+
+    fn never_exceeds(&self, end: Expr, size: Expr) -> bool {
+        self.algebra.range(end).high <= self.algebra.range(size).low
     }
 
     /// A bound that is fit to be a clause.
@@ -238,8 +258,8 @@ impl Facts<'_> {
         matches!(kind, AtomKind::Size(object) if !self.read_sizes.contains(&object))
     }
 
-    /// Shows that a clause makes an access fit, where that is quicker than finding the clause.
-    fn fits_by_estimate(&mut self, end: Expr, size: Expr, guards: Guards) -> Option<Need> {
+    /// `None` where finding the clause is as quick.
+    fn ends_inside_by_estimate(&mut self, end: Expr, size: Expr, guards: Guards) -> Option<Need> {
         if self.is_left_to_host(size) {
             let estimate = (!self.strides_by_grid(end)).then(|| self.estimate(end, 1, Launches::All))??;
             return Some(self.with_some_clause(estimate.needs));

@@ -133,7 +133,7 @@ impl Facts<'_> {
     fn term_text(&self, term: Term, depth: u32) -> String {
         let mut factors: Vec<String> = term.monomial.atoms().map(|atom| self.atom_text(atom, depth)).collect();
         factors.sort();
-        if term.coefficient.abs() != 1 || factors.is_empty() {
+        if term.coefficient.unsigned_abs() != 1 || factors.is_empty() {
             factors.insert(0, number_text(term.coefficient.unsigned_abs()));
         }
         factors.join(" * ")

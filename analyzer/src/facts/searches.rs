@@ -39,8 +39,9 @@ impl Way<'_> {
     fn sum(&mut self, value: Value, depth: u32) -> Option<Sum> {
         use BinaryOp::*;
         let (body, depth) = (self.search.body, depth.checked_sub(1)?);
-        let number =
-            |value| Some(signed(body.constant(value)?, body.width(value))).filter(|number| number.abs() < 1 << 16);
+        let number = |value| {
+            Some(signed(body.constant(value)?, body.width(value))).filter(|number| number.unsigned_abs() < 1 << 16)
+        };
         let scaled = |sum: Sum, factor: i64| {
             Some(sum.map(|part| part * factor)).filter(|sum| sum.iter().all(|part| part.abs() < 1 << 24))
         };
