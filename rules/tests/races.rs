@@ -111,4 +111,5 @@ fn a_tile_loop_needs_a_warp_barrier_on_both_sides_of_its_read() {
     assert_eq!(reported(&[fill, Step::WarpBarrier, read, Step::WarpBarrier], 4), None);
     assert_eq!(reported(&[fill, read, Step::WarpBarrier], 4), Some(Level::Note));
     assert_eq!(reported(&[fill, Step::WarpBarrier, read], 4), Some(Level::Note));
+    assert_eq!(reported(&[fill, read, Step::WarpBarrier, fill], 1), Some(Level::Note));
 }
