@@ -5,30 +5,35 @@ use kscan_rules::{Level, Options, Rule, scan_kernel};
 
 const LANES: u32 = 96;
 const WARP: u32 = 32;
-const WORDS: u32 = 128;
+const ELEMENTS: u32 = 128;
+const BYTES: u32 = 8 * ELEMENTS;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Barrier,
     WarpBarrier,
-    /// The first `lanes` invocations go to word `(id * stride) ^ flip`. A write stores the id.
+    /// The first `lanes` invocations go to element `(id * stride) ^ flip`, of `width` bytes. A write stores the id.
     Access {
         writes: bool,
         stride: u32,
         flip: u32,
         lanes: u32,
+        width: u32,
     },
 }
 
-fn any_step(rng: &mut fastrand::Rng) -> Step {
+/// Stores of different widths are not compared, so that all of a kernel's have the width `stored`.
+fn any_step(rng: &mut fastrand::Rng, stored: u32) -> Step {
+    let writes = rng.bool();
     match rng.u32(..8) {
         0 | 1 => Step::Barrier,
         2 => Step::WarpBarrier,
         _ => Step::Access {
-            writes: rng.bool(),
+            writes,
             stride: [1, 1, 1, 1, 1, 1, 3, 2][rng.usize(..8)],
             flip: [0, 0, 0, 1, 1, 16, 32][rng.usize(..7)],
             lanes: [LANES, LANES, WARP, 1][rng.usize(..4)],
+            width: if writes || rng.bool() { stored } else { 1 << rng.u32(..4) },
         },
     }
 }
@@ -37,15 +42,16 @@ fn code(step: &Step) -> String {
     match *step {
         Step::Barrier => "bar.sync 0;\n".to_owned(),
         Step::WarpBarrier => "bar.warp.sync -1;\n".to_owned(),
-        Step::Access { writes, stride, flip, lanes } => format!(
-            "mul.lo.u32 %at, %t, {stride}; xor.b32 %at, %at, {flip}; rem.u32 %at, %at, {WORDS};
-            mad.lo.u32 %at, %at, 4, %tile; setp.lt.u32 %p, %t, {lanes}; {}\n",
-            if writes {
-                "@%p st.shared.u32 [%at], %t;"
-            } else {
-                "@%p ld.shared.u32 %x, [%at]; add.u32 %sum, %sum, %x;"
-            }
-        ),
+        Step::Access { writes, stride, flip, lanes, width } => {
+            let access = match writes {
+                true => format!("st.shared.u{} [%at], %id", 8 * width),
+                false => format!("ld.shared.u{} %x, [%at]; add.u64 %sum, %sum, %x", 8 * width),
+            };
+            format!(
+                "mul.lo.u32 %at, %t, {stride}; xor.b32 %at, %at, {flip}; rem.u32 %at, %at, {ELEMENTS};
+                mad.lo.u32 %at, %at, {width}, %tile; setp.lt.u32 %p, %t, {lanes}; @%p {access};\n"
+            )
+        }
     }
 }
 
@@ -54,12 +60,13 @@ fn reported(steps: &[Step], rounds: usize) -> Option<Level> {
     let ptx = format!(
         ".version 8.0 .target sm_80 .address_size 64
         .entry k(.param .u64 out) .reqntid {LANES} {{
-            .reg .b32 %t, %at, %tile, %x, %sum, %round; .reg .b64 %out; .reg .pred %p;
-            .shared .align 4 .b32 tile[{WORDS}];
-            mov.u32 %t, %tid.x; mov.u32 %tile, tile; mov.u32 %x, 0; mov.u32 %sum, 0; mov.u32 %round, 0;
+            .reg .b32 %t, %at, %tile, %round; .reg .b64 %out, %id, %x, %sum; .reg .pred %p;
+            .shared .align 8 .b8 tile[{BYTES}];
+            mov.u32 %t, %tid.x; cvt.u64.u32 %id, %t; mov.u32 %tile, tile;
+            mov.u64 %x, 0; mov.u64 %sum, 0; mov.u32 %round, 0;
             TOP: {}
             add.u32 %round, %round, 1; setp.lt.u32 %p, %round, {rounds}; @%p bra TOP;
-            ld.param.u64 %out, [out]; mad.wide.u32 %out, %t, 4, %out; st.global.u32 [%out], %sum;
+            ld.param.u64 %out, [out]; mad.wide.u32 %out, %t, 8, %out; st.global.u64 [%out], %sum;
         }}",
         steps.iter().map(code).collect::<String>()
     );
@@ -70,13 +77,15 @@ fn reported(steps: &[Step], rounds: usize) -> Option<Level> {
 
 /// An error for a race between two warps, and a note for one within a warp.
 fn actual(steps: &[Step], rounds: usize) -> Option<Level> {
-    let (mut touches, mut warp_barriers, mut worst) = (vec![Vec::new(); WORDS as usize], 0, None);
+    let (mut touches, mut warp_barriers, mut worst) = (vec![Vec::new(); BYTES as usize], 0, None);
     for step in steps.repeat(rounds) {
         match step {
             Step::Barrier => touches.iter_mut().for_each(Vec::clear),
             Step::WarpBarrier => warp_barriers += 1,
-            Step::Access { writes, stride, flip, lanes } => (0..lanes).for_each(|lane| {
-                let earlier: &mut Vec<(u32, bool, u32)> = &mut touches[(((lane * stride) ^ flip) % WORDS) as usize];
+            Step::Access { writes, stride, flip, lanes, width } => (0..lanes * width).for_each(|index| {
+                let lane = index / width;
+                let byte = ((lane * stride) ^ flip) % ELEMENTS * width + index % width;
+                let earlier: &mut Vec<(u32, bool, u32)> = &mut touches[byte as usize];
                 for &(other, _, barriers) in earlier.iter().filter(|other| other.0 != lane && (writes || other.1)) {
                     let near = (barriers == warp_barriers).then_some(Level::Note);
                     worst = worst.max(if other / WARP == lane / WARP { near } else { Some(Level::Error) });
@@ -93,10 +102,11 @@ fn every_race_between_warps_is_found_and_none_is_made_up() {
     let mut errors = 0;
     for seed in 0..2000 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let steps: Vec<_> = (0..rng.usize(2..8)).map(|_| any_step(&mut rng)).collect();
+        let stored = 1 << rng.u32(..4);
+        let steps: Vec<_> = (0..rng.usize(2..8)).map(|_| any_step(&mut rng, stored)).collect();
         let rounds = rng.usize(1..4);
         let (reported, actual) = (reported(&steps, rounds), actual(&steps, rounds));
-        // Only the last place that wrote a word is remembered, which can hide a race within a warp.
+        // Only the last place that wrote a byte is remembered, which can hide a race within a warp.
         let is_hidden_note = (reported, actual) == (None, Some(Level::Note));
         assert!(reported == actual || is_hidden_note, "seed {seed}: {reported:?} in {rounds} rounds of {steps:?}");
         errors += u32::from(actual == Some(Level::Error));
@@ -107,7 +117,7 @@ fn every_race_between_warps_is_found_and_none_is_made_up() {
 #[test]
 fn a_tile_loop_needs_a_warp_barrier_on_both_sides_of_its_read() {
     let [fill, read] =
-        [(true, 0), (false, 1)].map(|(writes, flip)| Step::Access { writes, stride: 1, flip, lanes: LANES });
+        [(true, 0), (false, 1)].map(|(writes, flip)| Step::Access { writes, stride: 1, flip, lanes: LANES, width: 4 });
     assert_eq!(reported(&[fill, Step::WarpBarrier, read, Step::WarpBarrier], 4), None);
     assert_eq!(reported(&[fill, read, Step::WarpBarrier], 4), Some(Level::Note));
     assert_eq!(reported(&[fill, Step::WarpBarrier, read], 4), Some(Level::Note));
