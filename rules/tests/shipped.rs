@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use kscan_analyzer::eval::{Fill, Slice, Trial, Watch};
 use kscan_analyzer::facts::{Check, Clause, Facts, Purpose};
-use kscan_analyzer::ir::{AccessId, Op};
+use kscan_analyzer::ir::AccessId;
 use kscan_analyzer::launch::{Setting, Target};
 use kscan_analyzer::{Kernel, Module};
 use rustc_hash::FxHashMap;
@@ -16,8 +16,8 @@ fn made_up_launch(kernel: &Kernel, of_binary: &Setting, random: &mut Rng) -> Set
     let size = if most.is_multiple_of(32) && random.bool() { [32, most / 32, 1] } else { [most, 1, 1] };
     let mut setting = of_binary.with_workgroup(kernel, size);
     setting.groups = Some([random.u64(1..6), random.u64(1..4), random.u64(1..3)]);
-    for (input, inst) in kernel.body.insts.iter() {
-        if matches!(inst.op, Op::Input(..)) && kernel.origin(input).is_none() && inst.width >= 32 && random.bool() {
+    for &input in kernel.inputs() {
+        if kernel.origin(input).is_none() && kernel.body.width(input) >= 32 && random.bool() {
             setting.set_input(kernel, input, ARGUMENTS[random.usize(..ARGUMENTS.len())]);
         }
     }

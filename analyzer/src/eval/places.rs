@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 
+use cranelift_entity::{PrimaryMap, entity_impl};
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 
@@ -13,6 +14,7 @@ pub(super) const MAX_SHADOW: i64 = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct PlaceId(u32);
+entity_impl!(PlaceId);
 
 /// The bytes that each of some invocations touches.
 pub(super) struct Place {
@@ -24,42 +26,23 @@ pub(super) struct Place {
 
 #[derive(Default)]
 pub(super) struct Places {
-    places: Vec<Place>,
+    pub all: PrimaryMap<PlaceId, Place>,
     ids: HashTable<PlaceId>,
-}
-
-impl std::ops::Index<PlaceId> for Places {
-    type Output = Place;
-
-    fn index(&self, place: PlaceId) -> &Place {
-        &self.places[place.0 as usize]
-    }
-}
-
-impl std::ops::IndexMut<PlaceId> for Places {
-    fn index_mut(&mut self, place: PlaceId) -> &mut Place {
-        &mut self.places[place.0 as usize]
-    }
 }
 
 impl Places {
     pub fn of(&mut self, footprint: &Footprint) -> PlaceId {
-        let (Self { places, ids }, hash) = (self, |of: &Footprint| {
-            FxBuildHasher.hash_one((of.region, of.offset(0), of.offsets.spread(), of.lanes.digest()))
-        });
-        let is_same = |place: &PlaceId| {
-            let own = &places[place.0 as usize].footprint;
+        let Self { all, ids } = self;
+        let hash =
+            |of: &Footprint| FxBuildHasher.hash_one((of.region, of.offset(0), of.offsets.spread(), of.lanes.digest()));
+        let is_same = |&place: &PlaceId| {
+            let own = &all[place].footprint;
             (own.region, own.first, own.end) == (footprint.region, footprint.first, footprint.end)
                 && own.lanes == footprint.lanes
                 && own.offsets.is_plainly(&footprint.offsets)
         };
-        let next = PlaceId(places.len() as u32);
-        let entry = ids.entry(hash(footprint), is_same, |place| hash(&places[place.0 as usize].footprint));
-        let place = *entry.or_insert(next).get();
-        if place == next {
-            places.push(Place { footprint: footprint.clone(), is_written: false });
-        }
-        place
+        let entry = ids.entry(hash(footprint), is_same, |&place| hash(&all[place].footprint));
+        *entry.or_insert_with(|| all.push(Place { footprint: footprint.clone(), is_written: false })).get()
     }
 }
 

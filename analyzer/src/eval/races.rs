@@ -69,6 +69,12 @@ impl Touch {
     }
 }
 
+#[inline(always)]
+fn are_in_lockstep(a: usize, b: usize, lockstep: u32) -> bool {
+    let size = lockstep.max(1) as usize;
+    if size.is_power_of_two() { (a ^ b) < size } else { a / size == b / size }
+}
+
 impl Sweep {
     fn new(groups: usize, lockstep: u32) -> Self {
         Self { meetings: Vec::new(), met: vec![[usize::MAX; 2]; groups], lockstep }
@@ -77,9 +83,8 @@ impl Sweep {
     /// Where values are compared, any two lanes may be the ones that differ, so that `keeps_all`.
     #[inline(always)]
     fn note(&mut self, write: Touch, other: Touch, keeps_all: bool) {
-        let (a, b, size) = (write.lane(), other.lane(), self.lockstep as usize);
-        if a != b {
-            let is_near = if size.is_power_of_two() { (a ^ b) < size } else { a / size == b / size };
+        if write.lane() != other.lane() {
+            let is_near = are_in_lockstep(write.lane(), other.lane(), self.lockstep);
             let met = &mut self.met[write.group()][usize::from(is_near)];
             if std::mem::replace(met, other.group()) != other.group() || keeps_all {
                 self.meetings.push([write, other]);
@@ -101,7 +106,7 @@ impl Machine<'_> {
             return log.clear();
         }
         let mut log = std::mem::take(log);
-        let (mut groups, places) = (self.grouped(&log), &self.sharing.places);
+        let (mut groups, places) = (self.grouped(&log), &self.sharing.places.all);
         let region = |group: &Group| places[group.place].footprint.region.0;
         groups.sort_unstable_by_key(|group| (region(group), !group.writes, group.entries.last().copied()));
         let runs: SmallVec<[&[Group]; 4]> = groups.chunk_by(|a, b| region(a) == region(b)).collect();
@@ -131,7 +136,7 @@ impl Machine<'_> {
 
     /// Where each of the groups of one region, the writing ones first, meets the last write before it.
     fn meetings(&mut self, groups: &[Group]) -> Vec<Meeting> {
-        let (places, writers) = (&self.sharing.places, &mut self.sharing.races.writers);
+        let (places, writers) = (&self.sharing.places.all, &mut self.sharing.races.writers);
         let footprint = |group: &Group| &places[group.place].footprint;
         // The largest piece that no access splits.
         let bits = groups.iter().map(footprint).fold(16, |bits, own| {
@@ -146,7 +151,7 @@ impl Machine<'_> {
         writers.clear();
         writers.resize(end + 1 - first, Touch::NONE);
 
-        let mut sweep = Sweep::new(groups.len(), self.trial.lockstep.max(1));
+        let mut sweep = Sweep::new(groups.len(), self.trial.lockstep);
         let mut entries = 0;
         for (index, group) in groups.iter().enumerate() {
             if footprint(group).span().is_some_and(|span| span.0 >= high || span.1 <= low) {
@@ -199,9 +204,8 @@ impl Machine<'_> {
         if self.body.accesses[key.0].is_atomic && self.body.accesses[key.1].is_atomic {
             return;
         }
-        let lockstep = self.trial.lockstep.max(1) as usize;
-        let is_lockstep = first_lane / lockstep == second_lane / lockstep;
-        let footprint = |logged: &Logged| &self.sharing.places[logged.place].footprint;
+        let is_lockstep = are_in_lockstep(first_lane, second_lane, self.trial.lockstep);
+        let footprint = |logged: &Logged| &self.sharing.places.all[logged.place].footprint;
         let stored = |logged: &Logged, lane| {
             logged
                 .stored

@@ -143,13 +143,13 @@ impl Machine<'_> {
             return;
         }
         let mut unwritten = Mask::default();
-        if !self.sharing.places[place].is_written {
+        if !self.sharing.places.all[place].is_written {
             let is_all = for_each_range(footprint, |lane, bytes| {
                 if !is_written(bytes) {
                     unwritten.insert(lane)
                 }
             });
-            self.sharing.places[place].is_written = is_all && unwritten.is_empty();
+            self.sharing.places.all[place].is_written = is_all && unwritten.is_empty();
         }
         self.charge_lanes(2);
         if let Some(lane) = unwritten.first() {
@@ -180,7 +180,7 @@ impl Machine<'_> {
         if footprint.span().and_then(as_range).is_some_and(|span| shadow.written.has_all(span)) {
             return;
         }
-        if !std::mem::replace(&mut self.sharing.places[place].is_written, true) {
+        if !std::mem::replace(&mut self.sharing.places.all[place].is_written, true) {
             let written = &mut shadow.written;
             shadow.may_be_written = !for_each_range(footprint, |_, bytes| written.insert(bytes));
         }

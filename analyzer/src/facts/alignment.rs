@@ -72,7 +72,10 @@ impl Facts<'_> {
             return Some(Check::Proved);
         }
         let key = (Expr { constant: address.constant.rem_euclid(alignment.into()), ..address }, alignment);
-        let check = self.alignments.get(&key).copied().unwrap_or_else(|| self.check_multiple(key.0, alignment));
+        if let Some(&known) = self.alignments.get(&key) {
+            return known;
+        }
+        let check = self.check_multiple(key.0, alignment);
         self.alignments.insert(key, check);
         check
     }

@@ -88,9 +88,7 @@ impl Facts<'_> {
         let cancels = |own: &Term| {
             let is_against = |other: &&Term| other.coefficient.signum() == -goal.sign * own.coefficient.signum();
             let shares = |other: &Term| {
-                own.monomial.atoms().any(|atom| {
-                    algebra[atom].traits.contains(Traits::VARYING) && other.monomial.without(atom).is_some()
-                })
+                own.monomial.atoms().any(|atom| atom.is_varying() && other.monomial.without(atom).is_some())
             };
             algebra.terms(goal.rest).iter().filter(is_against).any(shares)
         };
@@ -144,10 +142,9 @@ impl Facts<'_> {
             return self.upper(next, goal.guards, goal.aim);
         }
         // Bounding the dividend on its own keeps the rounding; putting it in keeps what it shares with the rest.
-        let shares = algebra.atoms_of(of).any(|atom| {
-            algebra.mentions(goal.rest, atom)
-                && (goal.aim.wants_number || algebra[atom].traits.contains(Traits::VARYING))
-        });
+        let shares = algebra
+            .atoms_of(of)
+            .any(|atom| algebra.mentions(goal.rest, atom) && (goal.aim.wants_number || atom.is_varying()));
         // Where the divisor does not go into the weight, the whole is multiplied by what is left of it.
         let times = by.as_constant().filter(|&by| by <= MAX_TIMES).map_or(1, |by| {
             by / num_integer::gcd(by, num_integer::gcd(algebra.content(goal.weight), goal.weight.constant))

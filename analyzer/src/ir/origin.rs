@@ -47,20 +47,16 @@ impl Origins {
         body.objects.iter().for_each(|(id, object)| pointees[object.base.index()] = Pointee(id.as_u32()));
         let mut roots = Roots(vec![Origin::Pending; body.insts.len()]);
         while roots.propagate(body, pointer_width) {}
-        let mut added = Vec::new();
         for id in body.accesses.keys() {
             let Access { address, space, .. } = body.accesses[id];
             let mut last = None;
-            roots.for_each_root(body, address, |base| {
-                if pointees[base.index()] == Pointee::NONE {
-                    pointees[base.index()] = Pointee((body.objects.len() + added.len()) as u32);
-                    added.push(base);
+            for base in roots.of_address(body, address) {
+                let pointee = &mut pointees[base.index()];
+                if *pointee == Pointee::NONE {
+                    let object = Object::new(name(body, base), space.unwrap_or(Space::Global), ObjectKind::Pointee);
+                    *pointee = Pointee(body.objects.push(Object { base, ..object }).as_u32());
                 }
-                last = Some(ObjectId::from_u32(pointees[base.index()].0));
-            });
-            for base in added.drain(..) {
-                let object = Object::new(name(body, base), space.unwrap_or(Space::Global), ObjectKind::Pointee);
-                body.objects.push(Object { base, ..object });
+                last = Some(ObjectId::from_u32(pointee.0));
             }
             let Some(object) = last.filter(|_| !roots.has_several(address)) else { continue };
             // A shared address in PTX is a plain number, and the space says that a declared object is missing.
@@ -93,13 +89,13 @@ impl Origins {
 }
 
 impl Roots {
-    /// Visits the root of an address or, where it has several, those that a short search finds.
-    fn for_each_root(&self, body: &Body, address: Value, mut visit: impl FnMut(Value)) {
-        let mut pending = SmallVec::<[Value; 8]>::from_slice(&[address]);
+    /// The root of an address or, where it has several, those that a short search finds.
+    fn of_address(&self, body: &Body, address: Value) -> SmallVec<[Value; 4]> {
+        let (mut pending, mut roots) = (SmallVec::<[Value; 8]>::from_slice(&[address]), SmallVec::new());
         for _ in 0..MAX_SEARCHED {
             let Some(value) = pending.pop() else { break };
             match (self.0[value.index()], body.op(value)) {
-                (Origin::Root(root, _), _) => visit(root),
+                (Origin::Root(root, _), _) => roots.push(root),
                 (Origin::Several, Op::Phi(_) | Op::Select(..)) => {
                     pending.extend(body.operands(value).into_iter().filter(|&arm| arm < value))
                 }
@@ -109,6 +105,7 @@ impl Roots {
                 _ => {}
             }
         }
+        roots
     }
 
     fn has_several(&self, value: Value) -> bool {

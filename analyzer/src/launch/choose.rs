@@ -17,6 +17,7 @@ impl Setting {
     }
 
     fn defaulted(mut self, kernel: &Kernel) -> Self {
+        // From the last, so that the map grows once.
         for (key, spec) in kernel.interface.specs.iter().rev() {
             self.specs[key].get_or_insert(spec.default);
         }

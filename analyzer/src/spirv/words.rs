@@ -89,7 +89,6 @@ impl<'a> Instruction<'a> {
         let length = 1 + words.iter().take_while(|word| !word.to_le_bytes().contains(&0)).count();
         let mut bytes = words.iter().take(length).map(|word| word.to_le_bytes()).collect::<Vec<_>>().into_flattened();
         bytes.truncate(bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()));
-        let text = String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
-        (text, index + length)
+        (String::from_utf8_lossy(&bytes).into_owned(), index + length)
     }
 }

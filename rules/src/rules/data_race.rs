@@ -63,8 +63,7 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
             }
             judged.push(pair);
             let Some(level) = level(scan, slice, pair, race, seen) else { continue };
-            let accesses = pair.map(|access| &scan.kernel.body.accesses[access]);
-            let (seen, race) = if accesses.iter().all(|access| !access.reads()) {
+            let (seen, race) = if only_write(scan, pair) {
                 // Only a run that computes what is stored, on data that differs, can tell whether the writes do.
                 let seen: &Observation = with_values.get_or_insert_with(|| {
                     let slice = Slice::new(
@@ -94,14 +93,12 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
     }
 }
 
+fn only_write(scan: &Scan, pair: [AccessId; 2]) -> bool {
+    pair.iter().all(|&access| !scan.kernel.body.accesses[access].reads())
+}
+
 fn racing_stores(scan: &Scan, run: &Run) -> Vec<AccessId> {
-    let only_writes = |&access: &AccessId| !scan.kernel.body.accesses[access].reads();
-    run.races
-        .keys()
-        .map(|&(first, second)| [first, second])
-        .filter(|pair| pair.iter().all(only_writes))
-        .flatten()
-        .collect()
+    run.races.keys().map(|&(first, second)| [first, second]).filter(|&pair| only_write(scan, pair)).flatten().collect()
 }
 
 fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen: &Observation) -> Option<Level> {
