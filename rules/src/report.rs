@@ -150,7 +150,7 @@ fn check_code(scan: &mut Scan) {
         host_pointer::check(scan, maybe_host, &seen);
         data_race::check(scan, &slice, &seen);
         // Made-up counts may well ask for more than was written.
-        uninitialized_read::check(scan, &slice, &seen[..surveyed]);
+        uninitialized_read::check(scan, &seen[..surveyed]);
     }
     divergent_barrier::check(scan);
 }

@@ -101,11 +101,16 @@ impl<'a> Scan<'a> {
         [bounds, alignment, if self.kernel.space(access) == Space::Global { Check::Proved } else { subscripts }]
     }
 
-    /// The unstated things that decide where an access goes, and how large its object is.
-    pub fn causes(&self, access: AccessId, iterations: &[u64]) -> Causes {
+    /// The unstated things that decide how large an access's object is, and where it goes: in `sample`, or ever.
+    pub fn causes(&self, access: AccessId, sample: Option<&Sample>) -> Causes {
         let size = self.object(access).and_then(|object| self.kernel.body.objects[object].size);
-        Dependence::of_access(self.kernel, self.stated, access, iterations).causes
-            | Dependence::of(self.kernel, self.stated, size).causes
+        let iterations = sample.map_or(&[][..], |sample| &sample.iterations);
+        let mut address = Dependence::of_access(self.kernel, self.stated, access, iterations);
+        // Every workgroup has a first invocation.
+        if sample.is_some_and(|sample| sample.local_id == [0; 3]) && !address.is_shaped {
+            address.causes.remove(Causes::WORKGROUP_SIZE);
+        }
+        address.causes | Dependence::of(self.kernel, self.stated, size).causes
     }
 
     /// The specialization constants that values depend on, and that nobody has stated.

@@ -10,7 +10,6 @@ use kscan_analyzer::kernel::Platform;
 use kscan_analyzer::launch::Setting;
 
 use crate::scan::Scan;
-use crate::shapes::Basis;
 
 /// For integer arguments: large enough that guards pass and loops go round, and a multiple of any tile.
 pub const AMPLE: u64 = 2048;
@@ -36,6 +35,7 @@ pub struct Observation {
     pub setting: Rc<Setting>,
     pub group: [u64; 3],
     pub fill: Fill,
+    pub followed: Option<AccessId>,
     pub run: Run,
 }
 
@@ -52,7 +52,7 @@ pub struct Plan {
 impl Observation {
     /// The plan that gives this run again.
     pub fn plan(&self, effort: Effort) -> Plan {
-        Plan { setting: Rc::clone(&self.setting), group: self.group, fill: self.fill, effort, followed: None }
+        Plan { setting: Rc::clone(&self.setting), group: self.group, fill: self.fill, effort, followed: self.followed }
     }
 
     /// The same, with another workgroup size.
@@ -84,7 +84,7 @@ impl Scan<'_> {
             lockstep: self.lockstep(&setting),
             followed,
         });
-        Observation { setting, group, fill, run }
+        Observation { setting, group, fill, followed, run }
     }
 
     /// Devices run as few as eight invocations together, so only a kernel that knows its subgroups can count on more.
@@ -146,8 +146,8 @@ impl Scan<'_> {
 
     /// Whether a fault that `seen` has is also there in every other shape that the kernel may be launched in.
     pub fn in_every_shape(&self, slice: &Slice, seen: &Observation, has_fault: impl Fn(&Run) -> bool) -> bool {
-        let others = self.shapes.sizes.iter().skip(1).filter(|_| self.shapes.basis == Basis::Bounded);
-        others.into_iter().all(|&size| has_fault(&self.observe(slice, &seen.plan_at_size(size, Effort::THOROUGH)).run))
+        let mut others = self.shapes.sizes.iter().skip(1);
+        others.all(|&size| has_fault(&self.observe(slice, &seen.plan_at_size(size, Effort::THOROUGH)).run))
     }
 
     /// Changes the arguments that keep the run from `access`, one at a time, for as long as that gets closer.

@@ -12,7 +12,7 @@ pub enum Basis {
     Stated,
     /// From the defaults of specialization constants.
     Default,
-    /// The binary bounds the number of invocations. A fault counts only if every shape of that size has it.
+    /// The binary bounds the number of invocations, which leaves their shape open.
     Bounded,
     /// The largest size that the kernel's own arrays have room for.
     Suggested,
@@ -21,7 +21,7 @@ pub enum Basis {
 
 pub struct Shapes {
     pub basis: Basis,
-    /// The likeliest first. There is more than one only for [`Basis::Bounded`].
+    /// The likeliest first. A fault counts only if each of them has it.
     pub sizes: Vec<[u32; 3]>,
 }
 
@@ -52,10 +52,19 @@ impl Shapes {
         let axes = if reads(2) { 3 } else { 1 + usize::from(reads(1)) };
         match kernel.interface.max_invocations {
             Some(total @ 1..=MAX_INVOCATIONS) => Self { basis: Basis::Bounded, sizes: factorizations(total, axes) },
-            _ => suggested(facts, assessments, axes)
-                .map_or(only(Basis::Guessed, GUESSES[axes - 1]), |size| only(Basis::Suggested, size)),
+            _ => suggested(facts, assessments, axes).map_or(only(Basis::Guessed, GUESSES[axes - 1]), |size| Self {
+                basis: Basis::Suggested,
+                sizes: with_rounder(size),
+            }),
         }
     }
+}
+
+/// An odd size is often room to spare, as an array in a union has. The powers of two below it are then as likely.
+fn with_rounder([x, y, z]: [u32; 3]) -> Vec<[u32; 3]> {
+    let powers = (0..=x.ilog2()).rev().map(|exponent| 1 << exponent).filter(|_| !x.is_power_of_two());
+    let sides = powers.take_while(|side| side * y * z >= GUESSES[0][0]);
+    std::iter::once(x).chain(sides).map(|side| [side, y, z]).collect()
 }
 
 /// The shapes of `total` invocations whose first sides are powers of two, or all of it. Rows of a warp come first.

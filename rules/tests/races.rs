@@ -12,28 +12,37 @@ const BYTES: u32 = 8 * ELEMENTS;
 enum Step {
     Barrier,
     WarpBarrier,
-    /// The first `lanes` invocations go to element `(id * stride) ^ flip`, of `width` bytes. A write stores the id.
+    /// The invocations from `lanes.0` to before `lanes.1` go to element `(id * stride) ^ flip`, of `width` bytes.
     Access {
-        writes: bool,
+        kind: Kind,
         stride: u32,
         flip: u32,
-        lanes: u32,
+        lanes: (u32, u32),
         width: u32,
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Read,
+    /// Stores the id.
+    Write,
+    Atomic,
+}
+
 /// Stores of different widths are not compared, so that all of a kernel's have the width `stored`.
 fn any_step(rng: &mut fastrand::Rng, stored: u32) -> Step {
-    let writes = rng.bool();
+    let kinds = [Kind::Read, Kind::Write, Kind::Atomic];
+    let kind = kinds[rng.usize(..if stored < 4 { 2 } else { 3 })];
     match rng.u32(..8) {
         0 | 1 => Step::Barrier,
         2 => Step::WarpBarrier,
         _ => Step::Access {
-            writes,
-            stride: [1, 1, 1, 1, 1, 1, 3, 2][rng.usize(..8)],
+            kind,
+            stride: [1, 1, 1, 1, 1, 3, 2, 0, 0][rng.usize(..9)],
             flip: [0, 0, 0, 1, 1, 16, 32][rng.usize(..7)],
-            lanes: [LANES, LANES, WARP, 1][rng.usize(..4)],
-            width: if writes || rng.bool() { stored } else { 1 << rng.u32(..4) },
+            lanes: [(0, LANES), (0, LANES), (0, WARP), (0, 1), (LANES - 1, LANES)][rng.usize(..5)],
+            width: if kind != Kind::Read || rng.bool() { stored } else { 1 << rng.u32(..4) },
         },
     }
 }
@@ -42,14 +51,16 @@ fn code(step: &Step) -> String {
     match *step {
         Step::Barrier => "bar.sync 0;\n".to_owned(),
         Step::WarpBarrier => "bar.warp.sync -1;\n".to_owned(),
-        Step::Access { writes, stride, flip, lanes, width } => {
-            let access = match writes {
-                true => format!("st.shared.u{} [%at], %id", 8 * width),
-                false => format!("ld.shared.u{} %x, [%at]; add.u64 %sum, %sum, %x", 8 * width),
+        Step::Access { kind, stride, flip, lanes: (first, end), width } => {
+            let access = match kind {
+                Kind::Read => format!("ld.shared.u{} %x, [%at]; add.u64 %sum, %sum, %x", 8 * width),
+                Kind::Write => format!("st.shared.u{} [%at], %id", 8 * width),
+                Kind::Atomic => format!("red.shared.add.u{} [%at], 1", 8 * width),
             };
             format!(
                 "mul.lo.u32 %at, %t, {stride}; xor.b32 %at, %at, {flip}; rem.u32 %at, %at, {ELEMENTS};
-                mad.lo.u32 %at, %at, {width}, %tile; setp.lt.u32 %p, %t, {lanes}; @%p {access};\n"
+                mad.lo.u32 %at, %at, {width}, %tile;
+                setp.ge.u32 %p, %t, {first}; setp.lt.and.u32 %p, %t, {end}, %p; @%p {access};\n"
             )
         }
     }
@@ -82,15 +93,16 @@ fn actual(steps: &[Step], rounds: usize) -> Option<Level> {
         match step {
             Step::Barrier => touches.iter_mut().for_each(Vec::clear),
             Step::WarpBarrier => warp_barriers += 1,
-            Step::Access { writes, stride, flip, lanes, width } => (0..lanes * width).for_each(|index| {
+            Step::Access { kind, stride, flip, lanes, width } => (lanes.0 * width..lanes.1 * width).for_each(|index| {
                 let lane = index / width;
                 let byte = ((lane * stride) ^ flip) % ELEMENTS * width + index % width;
-                let earlier: &mut Vec<(u32, bool, u32)> = &mut touches[byte as usize];
-                for &(other, _, barriers) in earlier.iter().filter(|other| other.0 != lane && (writes || other.1)) {
+                let earlier: &mut Vec<(u32, Kind, u32)> = &mut touches[byte as usize];
+                let conflicts = |other: Kind| other != kind || kind == Kind::Write;
+                for &(other, _, barriers) in earlier.iter().filter(|other| other.0 != lane && conflicts(other.1)) {
                     let near = (barriers == warp_barriers).then_some(Level::Note);
                     worst = worst.max(if other / WARP == lane / WARP { near } else { Some(Level::Error) });
                 }
-                earlier.push((lane, writes, warp_barriers));
+                earlier.push((lane, kind, warp_barriers));
             }),
         }
     }
@@ -116,10 +128,27 @@ fn every_race_between_warps_is_found_and_none_is_made_up() {
 
 #[test]
 fn a_tile_loop_needs_a_warp_barrier_on_both_sides_of_its_read() {
-    let [fill, read] =
-        [(true, 0), (false, 1)].map(|(writes, flip)| Step::Access { writes, stride: 1, flip, lanes: LANES, width: 4 });
+    let [fill, read] = [(Kind::Write, 0), (Kind::Read, 1)].map(|(kind, flip)| Step::Access {
+        kind,
+        stride: 1,
+        flip,
+        lanes: (0, LANES),
+        width: 4,
+    });
     assert_eq!(reported(&[fill, Step::WarpBarrier, read, Step::WarpBarrier], 4), None);
     assert_eq!(reported(&[fill, read, Step::WarpBarrier], 4), Some(Level::Note));
     assert_eq!(reported(&[fill, Step::WarpBarrier, read], 4), Some(Level::Note));
     assert_eq!(reported(&[fill, read, Step::WarpBarrier, fill], 1), Some(Level::Note));
+}
+
+#[test]
+fn a_counter_needs_a_barrier_on_both_sides_of_its_atomics() {
+    let by = |kind, lanes| Step::Access { kind, stride: 0, flip: 0, lanes, width: 4 };
+    let count = by(Kind::Atomic, (0, LANES));
+    for one in [(0, 1), (LANES - 1, LANES)] {
+        let (clear, read) = (by(Kind::Write, one), by(Kind::Read, one));
+        assert_eq!(reported(&[clear, Step::Barrier, count, Step::Barrier, read], 1), None);
+        assert_eq!(reported(&[clear, count, Step::Barrier, read], 1), Some(Level::Error));
+        assert_eq!(reported(&[clear, Step::Barrier, count, read], 1), Some(Level::Error));
+    }
 }

@@ -23,7 +23,8 @@ fn clauses(code: &str) -> Option<Vec<String>> {
     let options = Options { target: &Target::default(), launches: &[], list_unknown: false };
     let module = Module::parse(ptx.as_bytes()).unwrap();
     let (contract, scan) = (contract(&module, 0, &options).unwrap(), scan_kernel(&module, 0, &options).unwrap());
-    assert_eq!(scan.accesses.global.unknown, contract.uncovered_accesses, "a scan and a contract must agree");
+    let unknown = scan.accesses.global.unknown + scan.accesses.workgroup.unknown;
+    assert_eq!(unknown, contract.uncovered_accesses, "a scan and a contract must agree");
     let texts = contract.clauses.into_iter().filter(|clause| !clause.against_wrapping).map(|clause| clause.text);
     let is_routine = |text: &String| text.contains("aligned") || text.starts_with("workgroup ==");
     (contract.uncovered_accesses == 0).then(|| texts.filter(|text| !is_routine(text)).collect())
@@ -116,4 +117,23 @@ fn a_reference_to_either_of_two_slots_leaves_the_other_slots_in_registers() {
         mov.u64 %d0, frame; setp.lt.u32 %p, %t, %n; @%p bra JOIN; add.s64 %d0, %d0, 8;
         JOIN: ld.local.u32 %r0, [%d0]; ld.local.u64 %d1, [frame]; st.global.u32 [%d1], %r0;";
     assert_needs(either, &["a >= 4 bytes"]);
+}
+
+#[test]
+fn a_pointer_that_is_rounded_up_needs_room_for_the_rounding() {
+    let rounded = "cvta.to.global.u64 %d0, %a; add.s64 %d0, %d0, 15; and.b64 %d0, %d0, -16; st.global.u32 [%d0], 0;";
+    assert_needs(rounded, &["a >= 19 bytes"]);
+}
+
+#[test]
+fn padding_that_depends_on_where_an_array_lies_needs_room() {
+    let padded = |words, alignment| {
+        clauses(&format!(
+            ".shared .align {alignment} .u32 tile[{words}]; mov.u32 %r0, tile; neg.s32 %r1, %r0; and.b32 %r1, %r1, 15;
+            add.s32 %r0, %r0, %r1; mad.lo.s32 %r0, %t, 4, %r0; st.shared.u32 [%r0], 0;"
+        ))
+    };
+    assert_eq!(padded(34, 4), None);
+    assert_eq!(padded(35, 4), Some(vec![]));
+    assert_eq!(padded(32, 16), Some(vec![]));
 }

@@ -100,7 +100,7 @@ impl<'a> Memory<'a> {
             Region {
                 object: Some(id),
                 space: object.space,
-                base: setting.value(kernel, object.base),
+                base: setting.leaf(kernel, object.base).or_else(|| setting.value(kernel, object.base)),
                 extent: setting.extent(kernel, id),
                 is_host: allocation.is_some_and(|(allocation, _)| allocation.is_host),
                 content: Some(

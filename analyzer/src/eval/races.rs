@@ -1,5 +1,7 @@
 //! Checks the accesses between two barriers against each other.
 
+use std::cmp::Ordering;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -33,6 +35,7 @@ pub(super) struct Logged {
 struct Group {
     place: PlaceId,
     writes: bool,
+    is_atomic: bool,
     /// Whether the run computes what one of them stores.
     is_watched: bool,
     entries: SmallVec<[u32; 4]>,
@@ -108,11 +111,21 @@ impl Machine<'_> {
         let mut log = std::mem::take(log);
         let (mut groups, places) = (self.grouped(&log), &self.sharing.places.all);
         let region = |group: &Group| places[group.place].footprint.region.0;
-        groups.sort_unstable_by_key(|group| (region(group), !group.writes, group.entries.last().copied()));
+        groups.sort_unstable_by_key(|group| {
+            (region(group), !group.writes, group.is_atomic, group.entries.last().copied())
+        });
         let runs: SmallVec<[&[Group]; 4]> = groups.chunk_by(|a, b| region(a) == region(b)).collect();
         for groups in runs.into_iter().filter(|groups| groups[0].writes) {
-            for meeting in self.meetings(groups) {
-                self.meet(&log, meeting.map(|touch| &groups[touch.group()]), meeting.map(Touch::lane));
+            // Atomics do not race with each other, so a read is held against the lowest lane of them and the highest.
+            let has =
+                |writes, is_atomic| groups.iter().any(|group| (group.writes, group.is_atomic) == (writes, is_atomic));
+            let sweeps = [Ordering::Less, Ordering::Greater]
+                .into_iter()
+                .take(1 + usize::from(has(true, true) && has(false, false)));
+            for kept in sweeps {
+                for meeting in self.meetings(groups, kept) {
+                    self.meet(&log, meeting.map(|touch| &groups[touch.group()]), meeting.map(Touch::lane));
+                }
             }
         }
         log.clear();
@@ -123,10 +136,10 @@ impl Machine<'_> {
         let (mut groups, mut known) = (Vec::<Group>::new(), FxHashMap::default());
         for (index, logged) in log.iter().enumerate() {
             let (access, place, next) = (&self.body.accesses[logged.access], logged.place, groups.len());
-            let key = (place, access.writes(), access.is_atomic);
-            let group = *known.entry(key).or_insert(next);
+            let (writes, is_atomic) = (access.writes(), access.is_atomic);
+            let group = *known.entry((place, writes, is_atomic)).or_insert(next);
             if group == next {
-                groups.push(Group { place, writes: access.writes(), is_watched: false, entries: SmallVec::new() });
+                groups.push(Group { place, writes, is_atomic, is_watched: false, entries: SmallVec::new() });
             }
             groups[group].is_watched |= self.slice.watch.stores.contains(&logged.access);
             groups[group].entries.push(index as u32);
@@ -134,8 +147,9 @@ impl Machine<'_> {
         groups
     }
 
-    /// Where each of the groups of one region, the writing ones first, meets the last write before it.
-    fn meetings(&mut self, groups: &[Group]) -> Vec<Meeting> {
+    /// Where each of the groups of one region, the writing ones first, meets the last write before it. An atomic takes
+    /// the place of no plain write, and of another atomic only if its lane compares with the other's as `kept`.
+    fn meetings(&mut self, groups: &[Group], kept: Ordering) -> Vec<Meeting> {
         let (places, writers) = (&self.sharing.places.all, &mut self.sharing.races.writers);
         let footprint = |group: &Group| &places[group.place].footprint;
         // The largest piece that no access splits.
@@ -169,7 +183,10 @@ impl Machine<'_> {
                     if *writer != Touch::NONE {
                         sweep.note(*writer, own, group.is_watched);
                     }
-                    if group.writes {
+                    let gives_way = || {
+                        *writer == Touch::NONE || groups[writer.group()].is_atomic && lane.cmp(&writer.lane()) == kept
+                    };
+                    if group.writes && (!group.is_atomic || gives_way()) {
                         *writer = own;
                     }
                 }

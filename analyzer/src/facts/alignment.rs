@@ -29,6 +29,11 @@ impl Facts<'_> {
         }
     }
 
+    /// How many low bits of an object's base are known to be zero.
+    pub(super) fn base_zeros(&self, object: ObjectId) -> u32 {
+        self.base_alignment(object).map_or(0, |(alignment, start)| (u64::from(alignment) | start).trailing_zeros())
+    }
+
     /// The part of `expr` that is not certainly a multiple of `alignment`.
     pub fn residue(&mut self, expr: Expr, alignment: u32) -> Option<Expr> {
         let open =
@@ -43,7 +48,10 @@ impl Facts<'_> {
             || offset.needs == Need::NOTHING && self.algebra.trailing_zeros(offset.expr) >= wanted
             || self.has_zeros(access.address, Some(base), wanted, MAX_EVIDENT_DEPTH);
         let offset = if is_evident { Symbol::default() } else { offset };
-        let check = self.check_residue(access, object, offset.expr)?;
+        let Some(check) = self.check_residue(access, object, offset.expr) else {
+            // An address that a mask has rounded is aligned wherever its object starts.
+            return self.has_zeros(access.address, None, wanted, MAX_EVIDENT_DEPTH).then_some(Check::Proved);
+        };
         if offset.needs == Need::NOTHING {
             return Some(check);
         }

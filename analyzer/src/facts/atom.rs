@@ -96,6 +96,7 @@ bitflags! {
         const DATA = 1 << 3;
         /// It may be near the limits of its type in an ordinary run.
         const WILD = 1 << 4;
+        /// The base of a declared object.
         const ADDRESS = 1 << 5;
         /// An argument or a specialization constant.
         const INPUT = 1 << 6;
@@ -154,6 +155,10 @@ impl Algebra {
         if atom.range.magnitude() <= SMALL {
             atom.traits.remove(Traits::WILD);
         }
+        // No host knows where an object lies, so that a function of its address is no formula.
+        if atom.traits.contains(Traits::ADDRESS) && !matches!(atom.kind, AtomKind::Given(_)) {
+            (atom.traits, atom.rank) = ((atom.traits - Traits::ADDRESS) | Traits::VARYING, atom.rank.max(1));
+        }
         self.known_atom(atom.kind).or_else(|| self.new_atom(atom, reach))
     }
 
@@ -207,13 +212,7 @@ impl Algebra {
             _ => {}
         }
         traits.set(Traits::REMAINDER, matches!(kind, AtomKind::Remainder { .. }));
-        self.atom(Atom {
-            kind,
-            range,
-            trailing_zeros: trailing_zeros.min(64) as u8,
-            traits: traits - Traits::ADDRESS,
-            rank,
-        })
+        self.atom(Atom { kind, range, trailing_zeros: trailing_zeros.min(64) as u8, traits, rank })
     }
 
     pub fn kind(&self, expr: Expr) -> Option<AtomKind> {

@@ -7,7 +7,7 @@ use super::needs::{Need, Node};
 use super::polynomial::Expr;
 use super::values::Symbol;
 use crate::ir::arithmetic::{mask, signed};
-use crate::ir::{BinaryOp, Op, Scope, UnaryOp, Value};
+use crate::ir::{BinaryOp, ObjectId, Op, Scope, UnaryOp, Value};
 
 impl Facts<'_> {
     pub(super) fn shift(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
@@ -179,6 +179,30 @@ impl Facts<'_> {
         };
         let quotient = self.algebra.quotient(kept.expr, Expr::of(1 << low))?;
         Some(Symbol { expr: self.algebra.scale(quotient, 1 << low)?, ..kept })
+    }
+
+    /// An address in `object` whose low bits a mask clears or sets. How far that moves it depends on the base.
+    pub(super) fn rounded_address(&mut self, value: Value, op: BinaryOp, a: Value, object: ObjectId) -> Option<Symbol> {
+        let (address, bits) = (self.symbol(a)?, self.body.masked_bits(value)?);
+        let step = bits + 1;
+        if op == BinaryOp::And && step.is_power_of_two() && self.base_zeros(object) >= step.ilog2() {
+            let base = self.symbol(self.body.objects[object].base)?;
+            return self.combined(address, base, |algebra, address, base| {
+                let offset = algebra.sub(address, base)?;
+                let steps = algebra.quotient(offset, Expr::of(step as i64))?;
+                algebra.add_scaled(base, steps, step as i64)
+            });
+        }
+        // No host can compute it, so it counts as varying.
+        let distance = self.algebra.atom(Atom {
+            kind: AtomKind::AtMost(Expr::of(bits as i64), Expr::of(bits as i64), value),
+            range: Interval::new(0, bits),
+            trailing_zeros: 0,
+            traits: self.algebra.traits(address.expr) | Traits::VARYING,
+            rank: self.algebra.rank(address.expr).max(1),
+        })?;
+        let sign = if op == BinaryOp::And { -1 } else { 1 };
+        Some(Symbol { expr: self.algebra.add_scaled(address.expr, distance, sign)?, ..address })
     }
 
     /// The low `bits` bits of a value, as an unsigned number.

@@ -37,6 +37,8 @@ pub struct Dependence {
     pub inputs: Vec<Value>,
     /// Whether anything loaded is used, stated or not.
     pub is_loaded: bool,
+    /// Whether the size of the workgroup matters for more than which ids there are.
+    pub is_shaped: bool,
 }
 
 struct Walk<'a> {
@@ -81,6 +83,7 @@ impl Dependence {
             // A test on a sum with another id or counter in it is passed by every value of the index, sooner or later.
             let has_own = test.group_axes & !index.group_axes != 0
                 || test.loops.iter().any(|header| !index.loops.contains(header));
+            index.is_shaped |= test.is_shaped;
             if shares && !has_own {
                 index.causes |= test.causes;
                 index.inputs.extend(test.inputs);
@@ -223,6 +226,7 @@ impl Walk<'_> {
     fn builtin(&mut self, builtin: Builtin) {
         let setting = self.setting;
         let size_cause = if self.kernel.body.required_size.is_some() { Causes::SPEC } else { Causes::WORKGROUP_SIZE };
+        self.found.is_shaped |= !matches!(builtin, Builtin::LocalId(_) | Builtin::GroupId(_));
         match builtin {
             Builtin::LocalId(axis) => self.found.local_axes |= 1 << axis,
             Builtin::GroupId(axis) => self.found.group_axes |= 1 << axis,
@@ -256,6 +260,7 @@ impl Walk<'_> {
         });
         self.unless_stated(is_own || is_stated, if is_clamped { Causes::CLAMPED_DATA } else { Causes::DATA });
         self.found.is_loaded |= !is_own;
+        self.found.is_shaped |= kernel.space(id) != Space::Private;
         if is_own || is_stated {
             self.pending.push((access.address, is_clamped));
         }

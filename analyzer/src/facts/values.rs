@@ -77,12 +77,15 @@ impl Facts<'_> {
 
     fn compute(&mut self, value: Value) -> Option<Symbol> {
         let (op, width) = (self.body.op(value), self.body.width(value));
-        let is_given = self.body.insts[value].scope == Scope::Launch && !matches!(op, Op::Base(_));
+        let is_given = self.body.insts[value].scope == Scope::Launch;
         if let Some(bits) = is_given.then(|| self.known(value)).flatten() {
             return Some(Expr::of(signed(bits, width.max(2))).into());
         }
         match op {
             Op::Builtin(builtin) => self.builtin(builtin).map(Symbol::from),
+            Op::Base(object) => {
+                self.opaque(value, Interval::of_type(width, false), self.base_zeros(object)).map(Symbol::from)
+            }
             Op::SizeOf(object) => {
                 self.read_sizes.push(object);
                 self.size_atom(object).map(Symbol::from)
@@ -132,7 +135,7 @@ impl Facts<'_> {
         let Symbol { expr, needs } = self.symbol(access.address)?;
         let (kind, rank) =
             (AtomKind::Loaded { address: expr.plus(offset.into())?, width, needs }, self.algebra.rank(expr).max(1));
-        let traits = (self.algebra.traits(expr) - Traits::ADDRESS) | Traits::VARYING | Traits::DATA | Traits::WILD;
+        let traits = self.algebra.traits(expr) | Traits::VARYING | Traits::DATA | Traits::WILD;
         self.algebra.atom(Atom { kind, range: Interval::of_type(width, false), trailing_zeros: 0, traits, rank })
     }
 
@@ -246,7 +249,7 @@ impl Facts<'_> {
             return self.assumed_within(symbol, limits);
         }
         let kind = AtomKind::Wrapped { of: expr, width, is_signed };
-        let traits = (self.algebra.traits(expr) - Traits::ADDRESS) | Traits::WILD;
+        let traits = self.algebra.traits(expr) | Traits::WILD;
         let (trailing_zeros, rank) =
             (self.algebra.trailing_zeros(expr).min(width.into()) as u8, self.algebra.rank(expr));
         Some(Symbol { expr: self.algebra.atom(Atom { kind, range: limits, trailing_zeros, traits, rank })?, ..symbol })
@@ -332,6 +335,7 @@ impl Facts<'_> {
                 })
             }
             Shl | LShr | AShr => self.shift(op, a, b),
+            And | Or if let Some(object) = self.kernel.origin(value) => self.rounded_address(value, op, a, object),
             And => self.and(value, a, b),
             Or | Xor => self.or(value, op, a, b),
             _ => None,

@@ -328,6 +328,15 @@ impl Body {
         }
     }
 
+    /// The bits that an `and` with a constant may clear, or that an `or` with one may set.
+    pub fn masked_bits(&self, value: Value) -> Option<u64> {
+        match self.op(value) {
+            Op::Binary(BinaryOp::And, _, kept) => Some(!self.constant(kept)? & arithmetic::mask(self.width(value))),
+            Op::Binary(BinaryOp::Or, _, set) => self.constant(set),
+            _ => None,
+        }
+    }
+
     /// A condition and its value, with the negations around the condition taken off.
     pub fn without_negation(&self, mut condition: Value, mut truth: bool) -> (Value, bool) {
         while let Op::Binary(BinaryOp::Xor, inner, one) = self.op(condition)

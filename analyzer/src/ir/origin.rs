@@ -6,6 +6,8 @@ use super::*;
 
 /// How many values are looked at to find the objects of an address that has several.
 const MAX_SEARCHED: usize = 24;
+/// An address that a mask rounds to a multiple of this, or of less, is still one into its object.
+const MAX_ROUNDING: u64 = 4096;
 
 /// How sure it is that a value is an address. In a sum, the surer operand is the pointer and the other the offset.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -135,6 +137,14 @@ impl Roots {
                 Op::Binary(BinaryOp::Sub, a, b) => match of(b) {
                     Origin::Root(_, Evidence::UsedAsPointer | Evidence::Declared) => Origin::Number,
                     _ => of(a),
+                },
+                Op::Binary(BinaryOp::And | BinaryOp::Or, a, _) => match of(a) {
+                    pointer @ Origin::Root(_, Evidence::UsedAsPointer | Evidence::Declared)
+                        if body.masked_bits(value).is_some_and(|bits| bits < MAX_ROUNDING) =>
+                    {
+                        pointer
+                    }
+                    _ => Origin::Number,
                 },
                 Op::Select(_, yes, no) => either(of(yes), of(no)),
                 Op::Phi(list) => {

@@ -188,6 +188,8 @@ impl Setting {
                 of(condition).and_then(|condition| of(if condition != 0 { yes } else { no }))
             }
             Op::FusedMultiplyAdd(a, b, c) => Some(fused_multiply_add(of(a)?, of(b)?, of(c)?, body.width(value))),
+            // Only a run may make up where an object lies.
+            Op::Base(_) => None,
             _ => self.leaf(kernel, value),
         }
     }

@@ -127,7 +127,7 @@ fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen: &Ob
     scan.level(causes).map(|level| if is_only_reached { level.min(Level::Warning) } else { level }).filter(|_| {
         !pair.into_iter().any(is_dropped)
             && !may_be_ordered(scan, pair, seen)
-            && !pair.iter().any(|&access| picks_by_data(scan, access))
+            && !pair.iter().all(|&access| picks_by_data(scan, access))
     })
 }
 
@@ -185,12 +185,11 @@ fn is_unconditional_on_data(scan: &Scan, access: AccessId) -> bool {
 
 /// Whether loaded data decides which invocations make an access. It may well pick just one, as a search for a maximum does.
 fn picks_by_data(scan: &Scan, access: AccessId) -> bool {
-    let (kernel, declared) = (scan.kernel, &scan.kernel.body.accesses[access]);
     let is_picking = |test| {
-        let depends = Dependence::of_data(kernel, scan.stated, [test]);
+        let depends = Dependence::of_data(scan.kernel, scan.stated, [test]);
         depends.causes.intersects(Causes::DATA | Causes::CLAMPED_DATA) && depends.is_loaded
     };
-    declared.writes() && parting_tests(scan, access).into_iter().any(is_picking)
+    parting_tests(scan, access).into_iter().any(is_picking)
 }
 
 /// Whether all that a read gives goes into selects, which may be there to drop it. Compilers load ahead of a test.

@@ -1,6 +1,6 @@
 use kscan_analyzer::eval::{Divergence, Run, Sample, Slice, Watch};
 use kscan_analyzer::facts::{Causes, Dependence};
-use kscan_analyzer::ir::{BarrierKind, Op, Value};
+use kscan_analyzer::ir::{BarrierKind, Op, Space, Value};
 use kscan_analyzer::kernel::Platform;
 
 use super::About;
@@ -79,6 +79,15 @@ fn first_fault<'r>(scan: &Scan, run: &'r Run) -> Option<(Value, &'r Divergence)>
         .map(|(&barrier, divergence)| (barrier, divergence))
 }
 
+/// Whether the workgroup may be meant to lie along other axes than these, as when each row has a workgroup of its own.
+fn may_be_one_wide(scan: &Scan, axes: u8) -> bool {
+    let (kernel, sides) = (scan.kernel, scan.shapes.sizes[0]);
+    let shared = scan.accesses().filter(|&access| kernel.space(access) == Space::Workgroup);
+    let addresses = shared.map(|access| kernel.body.accesses[access].address);
+    (0..3).any(|axis| sides[axis] > 1 && axes >> axis & 1 == 0)
+        && Dependence::of_data(kernel, scan.stated, addresses).local_axes & axes == 0
+}
+
 fn report(scan: &mut Scan, slice: &Slice, seen: &Observation, barrier: Value, divergence: &Divergence) -> Option<()> {
     let (kernel, body) = (scan.kernel, &scan.kernel.body);
     let parted_axes = (0..3)
@@ -102,6 +111,9 @@ fn report(scan: &mut Scan, slice: &Slice, seen: &Observation, barrier: Value, di
         _ if causes.is_empty() => Level::Error,
         _ => Level::Warning,
     };
+    if scan.shapes.basis == Basis::Guessed && may_be_one_wide(scan, parted_axes) {
+        return None;
+    }
     // A size that is only a guess shows nothing, unless the smallest and a large one do the same.
     let in_size = |size| has_fault(&scan.observe(slice, &seen.plan_at_size(size, Effort::GLANCE)).run);
     let is_guess = scan.shapes.basis == Basis::Guessed && !causes.contains(Causes::ARGUMENT);

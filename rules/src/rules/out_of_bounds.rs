@@ -110,7 +110,7 @@ fn is_likely(scan: &Scan, access: AccessId, rounds_floats: bool) -> bool {
 /// Searches harder for a fault of some accesses to one object.
 fn pursue(scan: &Scan, accesses: &[AccessId], first: &Observation) -> Option<Observation> {
     let hopeful =
-        accesses.iter().rev().step_by(accesses.len().div_ceil(3)).map(|&access| (access, scan.causes(access, &[])));
+        accesses.iter().rev().step_by(accesses.len().div_ceil(3)).map(|&access| (access, scan.causes(access, None)));
     let (access, causes) = hopeful.into_iter().find(|&(access, causes)| level(scan, access, causes).is_some())?;
     let has_fault = |run: &Run| accesses.iter().any(|access| run.out_of_bounds.contains_key(access));
     let is_reached = first.run.reached.contains_key(&access);
@@ -177,7 +177,7 @@ fn judge(scan: &mut Scan, seen: &Observation, judged: &mut Vec<AccessId>) {
             continue;
         }
         judged.push(access);
-        let causes = scan.causes(access, &sample.iterations);
+        let causes = scan.causes(access, Some(sample));
         let Some(mut level) = level(scan, access, causes) else { continue };
         let is_binding = sample
             .object
@@ -197,7 +197,7 @@ fn judge(scan: &mut Scan, seen: &Observation, judged: &mut Vec<AccessId>) {
     }
 }
 
-/// A shape in which the access fits but something else goes wrong is not one that the kernel is meant for.
+/// A shape in which the access fits but something new goes wrong is not one that the kernel is meant for.
 fn has_safe_shape(scan: &Scan, seen: &Observation, access: AccessId) -> bool {
     let accesses = &scan.kernel.body.accesses;
     let watched = scan.object(access).map_or(vec![access], |object| scan.accesses_of(object).collect());
@@ -211,7 +211,8 @@ fn has_safe_shape(scan: &Scan, seen: &Observation, access: AccessId) -> bool {
         .filter(|other| !other.run.out_of_bounds.is_empty())
         .unwrap_or(first);
     let leaves_gaps = |run: &Run| run.unwritten.keys().any(|access| !first.run.unwritten.contains_key(access));
-    let goes_wrong = |run: &Run| !run.out_of_bounds.is_empty() || run.races.iter().any(is_harmful) || leaves_gaps(run);
+    let races_anew = |run: &Run| run.races.iter().any(is_harmful) && !first.run.races.iter().any(is_harmful);
+    let goes_wrong = |run: &Run| !run.out_of_bounds.is_empty() || races_anew(run) || leaves_gaps(run);
     !scan.in_every_shape(&slice, &first, goes_wrong)
 }
 

@@ -36,7 +36,7 @@ memory that a store could have written with other arguments.
 /// How many reads of one kernel are followed to their uses.
 const MAX_FOLLOWED: usize = 4;
 
-pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
+pub fn check(scan: &mut Scan, survey: &[Observation]) {
     let (mut followed, mut with_values) = (Vec::new(), None);
     let steered = survey.first().and_then(|first| reach_never_written(scan, first));
     for seen in survey.iter().chain(&steered) {
@@ -60,9 +60,13 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
                 Slice::new(scan.kernel, Watch { sharing: true, values: true, ..Watch::default() })
             });
             let traced = scan.observe(values, &Plan { followed: Some(access), ..seen.plan(Effort::THOROUGH) });
-            let has_fault = |run: &Run| run.unwritten.values().any(|other| other.object == sample.object);
+            let has_fault = |run: &Run| {
+                let is_other = |(&other, at): (&AccessId, &Sample)| other != access && at.object == sample.object;
+                run.unwritten_and_used.contains_key(&access)
+                    || !run.unwritten.contains_key(&access) && run.unwritten.iter().any(is_other)
+            };
             if let Some(used) =
-                traced.run.unwritten_and_used.get(&access).filter(|_| scan.in_every_shape(slice, seen, has_fault))
+                traced.run.unwritten_and_used.get(&access).filter(|_| scan.in_every_shape(values, &traced, has_fault))
             {
                 report(scan, level, access, used, &traced);
             }

@@ -1,0 +1,107 @@
+//! What a scan with no launch reports for faults, and for correct kernels that look like them.
+
+use kscan_analyzer::{Module, launch::Target};
+use kscan_rules::Level::{Error, Warning};
+use kscan_rules::Rule::{DataRace, DivergentBarrier, OutOfBounds, UninitializedRead};
+use kscan_rules::{Level, Options, Rule, scan_kernel};
+
+/// The errors and warnings of a kernel with the directive `size`, and a workgroup array of `words` words.
+///
+/// `%t` is the local id. `WRITE x` and `READ x` go to word `x` of the array, `%x` is what was read, and `KEEP` uses it.
+fn findings(size: &str, words: u32, code: &str) -> Vec<(Rule, Level)> {
+    let expanded = |statement: &str| match statement.trim().split_once(' ') {
+        Some(("WRITE", index)) => format!("mad.lo.s32 %at, {index}, 4, %tile; st.shared.u32 [%at], %t;\n"),
+        Some(("READ", index)) => format!("mad.lo.s32 %at, {index}, 4, %tile; ld.shared.u32 %x, [%at];\n"),
+        _ if statement.trim() == "KEEP" => "mad.wide.u32 %own, %t, 4, %out; st.global.u32 [%own], %x;\n".to_owned(),
+        _ => format!("{statement};\n"),
+    };
+    let ptx = format!(
+        ".version 8.0 .target sm_80 .address_size 64
+        .entry k(.param .u64 out, .param .u32 n) {size} {{
+            .shared .align 4 .u32 tile[{words}];
+            .reg .b32 %t, %n, %x, %at, %tile, %r<4>; .reg .b64 %out, %own; .reg .pred %p;
+            ld.param.u64 %out, [out]; ld.param.u32 %n, [n]; mov.u32 %t, %tid.x; mov.u32 %tile, tile;
+            {}
+        }}",
+        code.split_terminator(';').map(expanded).collect::<String>()
+    );
+    let options = Options { target: &Target::default(), launches: &[], list_unknown: false };
+    let report = scan_kernel(&Module::parse(ptx.as_bytes()).unwrap(), 0, &options).unwrap();
+    let found = report.findings.iter().map(|finding| (finding.rule, finding.level));
+    found.filter(|&(_, level)| level > Level::Note).collect()
+}
+
+/// Traps where `%p` is set, and then writes past the array.
+fn after_assertion(assertion: &str) -> Vec<(Rule, Level)> {
+    let rest = "@!%p bra HOLDS; bra FAILS; FAILS: trap; HOLDS: mov.u32 %r1, %t; WRITE %r1;";
+    findings(".reqntid 64", 32, &format!("mov.u32 %r0, %clock; {assertion} {rest}"))
+}
+
+#[test]
+fn an_assertion_on_an_unknown_value_hides_no_fault() {
+    assert_eq!(after_assertion("setp.eq.u32 %p, %r0, 0;"), [(OutOfBounds, Error)]);
+}
+
+#[test]
+fn an_assertion_that_limits_the_index_is_a_guard() {
+    assert_eq!(after_assertion("setp.ge.u32 %p, %t, 32;"), []);
+    assert_eq!(after_assertion("setp.ge.u32 %p, %t, %r0;"), []);
+}
+
+#[test]
+fn a_fault_of_the_first_invocation_is_an_error_at_any_workgroup_size() {
+    assert_eq!(findings("", 64, "sub.s32 %r0, %t, 1; rem.s32 %r0, %r0, 64; WRITE %r0;"), [(OutOfBounds, Error)]);
+}
+
+#[test]
+fn a_fault_of_the_first_invocation_is_no_error_if_the_workgroup_size_leads_to_it() {
+    let by_index = "mov.u32 %r0, %ntid.x; add.s32 %r0, %r0, %t; WRITE %r0;";
+    let by_guard = "mov.u32 %r0, %ntid.x; setp.lt.u32 %p, %r0, 2; @%p ret; add.s32 %r0, %t, 32; WRITE %r0;";
+    for code in [by_index, by_guard] {
+        assert!(findings("", 32, code).iter().all(|&(_, level)| level < Error), "{code}");
+    }
+}
+
+#[test]
+fn a_pointer_that_is_rounded_up_still_points_into_its_array() {
+    let rounded = "add.s32 %tile, %tile, 15; and.b32 %tile, %tile, -16; xor.b32 %r0, %t, 32; WRITE %t;";
+    assert_eq!(findings(".reqntid 64", 68, &format!("{rounded} bar.sync 0; READ %r0; KEEP;")), []);
+    assert_eq!(findings(".reqntid 64", 68, &format!("{rounded} READ %r0; KEEP;")), [(DataRace, Error)]);
+    assert_eq!(findings(".reqntid 64", 32, rounded), [(OutOfBounds, Error)]);
+}
+
+#[test]
+fn a_write_that_data_picks_races_with_a_read_by_all() {
+    let picked = "mad.wide.u32 %own, %t, 4, %out; ld.global.u32 %r0, [%own]; setp.ne.u32 %p, %r0, 0; @%p bra JOIN;";
+    let code = |barrier| format!("WRITE %t; bar.sync 0; {picked} WRITE 0; JOIN: {barrier} READ 0; KEEP;");
+    assert_eq!(findings(".reqntid 64", 64, &code("bar.sync 0;")), []);
+    assert!(matches!(findings(".reqntid 64", 64, &code("mov.u32 %r1, 0;"))[..], [(DataRace, _)]));
+}
+
+#[test]
+fn a_row_may_have_a_workgroup_of_its_own() {
+    let leaves = |id| format!("mov.u32 %r0, %tid.y; st.global.u32 [%out], %r0; setp.ge.u32 %p, {id}, %n;");
+    let code = |id| format!("{} @%p bra END; WRITE %t; bar.sync 0; READ 0; KEEP; END: bar.sync 0;", leaves(id));
+    assert_eq!(findings("", 4096, &code("%r0")), []);
+    assert_eq!(findings("", 4096, &code("%t")), [(DivergentBarrier, Warning)]);
+}
+
+#[test]
+fn an_array_with_room_to_spare_does_not_set_the_workgroup_size() {
+    let code = |barrier| format!("WRITE %t; {barrier} and.b32 %r0, %t, 255; READ %r0; KEEP;");
+    assert_eq!(findings("", 300, &code("mov.u32 %r1, 0;")), []);
+    let mirrored = "WRITE %t; xor.b32 %r0, %t, 32; and.b32 %r0, %r0, 255; READ %r0; KEEP;";
+    assert_eq!(findings("", 300, mirrored), [(DataRace, Warning)]);
+}
+
+#[test]
+fn a_read_of_what_nobody_wrote_must_be_used_in_every_shape() {
+    let code = |rows| {
+        format!(
+            "mov.u32 %r0, %tid.y; or.b32 %r0, %r0, %t; setp.ne.u32 %p, %r0, 0; @%p bra WAIT; WRITE 0; WAIT: bar.sync 0;
+            READ 1; mov.u32 %r1, %ntid.y; setp.lt.u32 %p, %r1, {rows}; @%p ret; KEEP;"
+        )
+    };
+    assert_eq!(findings(".maxntid 64", 2, &code(2)), []);
+    assert_eq!(findings(".maxntid 64", 2, &code(1)), [(UninitializedRead, Warning)]);
+}
