@@ -1,5 +1,6 @@
 use kscan_analyzer::eval::{Sample, Slice, Watch};
-use kscan_analyzer::ir::{AccessId, ObjectId, ObjectKind, Op, Space};
+use kscan_analyzer::facts::Dependence;
+use kscan_analyzer::ir::{AccessId, Exit, ObjectId, ObjectKind, Op, Scope, Space};
 use kscan_analyzer::kernel::Platform;
 use kscan_analyzer::names;
 
@@ -154,7 +155,7 @@ fn captured_this(scan: &Scan) -> Vec<(ObjectId, Method)> {
         // SYCL passes each capture on its own; in CUDA the closure is one struct.
         (parameter.is_aggregate || kernel.interface.platform == Platform::OpenCl).then_some(())?;
         let members = members(scan, id);
-        (declared_class.is_some() || members.is_some()).then_some(())?;
+        (declared_class.is_some() || members.is_some() && !has_asserted_length(scan, owner, offset)).then_some(())?;
 
         let is_it = |method: &Method| match (&declared_class, &members) {
             (Some(class), _) => *class == method.class,
@@ -169,6 +170,20 @@ fn captured_this(scan: &Scan) -> Vec<(ObjectId, Method)> {
         Some((id, methods.swap_remove(methods.iter().position(is_it)?)))
     });
     found.collect()
+}
+
+/// Whether the slot beside a pointer must pass an assertion of its own, as the length of a span does for `span[0]`.
+fn has_asserted_length(scan: &Scan, closure: ObjectId, pointer: u32) -> bool {
+    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let is_length =
+        |input| matches!(body.op(input), Op::Input(owner, offset) if owner == closure && offset.abs_diff(pointer) == 8);
+    body.blocks.values().any(|block| match block.exit {
+        Exit::Branch(test, yes, no) if [yes, no].iter().any(|&way| kernel.control().is_doomed(way)) => {
+            body.insts[test].scope == Scope::Launch
+                && matches!(Dependence::of_data(kernel, scan.stated, [test]).inputs[..], [input] if is_length(input))
+        }
+        _ => false,
+    })
 }
 
 /// How an object is read, where every access to it is at a constant offset.
