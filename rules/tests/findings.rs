@@ -105,3 +105,41 @@ fn a_read_of_what_nobody_wrote_must_be_used_in_every_shape() {
     assert_eq!(findings(".maxntid 64", 2, &code(2)), []);
     assert_eq!(findings(".maxntid 64", 2, &code(1)), [(UninitializedRead, Warning)]);
 }
+
+/// Runs `body` with `%r3` counting up for as long as it is below `limit`.
+fn repeated(limit: &str, body: &str) -> String {
+    format!(
+        "mov.u32 %r3, 0; TOP: mov.u32 %r2, %r3; {body} add.s32 %r3, %r3, 1; setp.lt.s32 %p, %r3, {limit}; @%p bra TOP;"
+    )
+}
+
+#[test]
+fn a_race_that_equal_values_would_hide_is_a_warning() {
+    let load = "mad.wide.u32 %own, %t, 4, %out; ld.global.u32 %x, [%own]; mad.lo.s32 %at, %t, 4, %tile;
+        st.shared.u32 [%at], %x; bar.sync 0;";
+    let step = |barrier| {
+        format!(
+            "shr.u32 %r0, 64, %r3; setp.ge.u32 %p, %t, %r0; @%p bra JOIN; READ %t; mov.u32 %r1, %x;
+            add.s32 %r0, %r0, %t; READ %r0; setp.le.u32 %p, %x, %r1; @%p bra JOIN; WRITE %t; JOIN: {barrier}"
+        )
+    };
+    let maximum = |barrier| findings(".reqntid 128", 128, &format!("{load} {}", repeated("7", &step(barrier))));
+    assert_eq!(maximum("bar.sync 0;"), []);
+    assert_eq!(maximum("mov.u32 %r0, 0;"), [(DataRace, Warning)]);
+}
+
+#[test]
+fn a_length_that_only_counts_tiles_hides_no_race() {
+    let tile = |barrier| {
+        format!(
+            "and.b32 %r0, %r3, 1; mad.lo.s32 %r0, %r0, 64, %t; xor.b32 %r1, %r0, 64; WRITE %r1;
+            xor.b32 %r0, %r0, 32; READ %r0; KEEP; {barrier}"
+        )
+    };
+    let tiles = |barrier| {
+        let code = format!("WRITE %t; bar.sync 0; shr.u32 %n, %n, 6; {}", repeated("%n", &tile(barrier)));
+        findings(".reqntid 64", 128, &code)
+    };
+    assert_eq!(tiles("bar.sync 0;"), []);
+    assert_eq!(tiles(""), [(DataRace, Warning)]);
+}

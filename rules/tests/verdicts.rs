@@ -137,3 +137,22 @@ fn padding_that_depends_on_where_an_array_lies_needs_room() {
     assert_eq!(padded(35, 4), Some(vec![]));
     assert_eq!(padded(32, 16), Some(vec![]));
 }
+
+#[test]
+fn an_unrolled_loop_is_followed_where_its_limit_has_a_constant() {
+    let unrolled = "add.s32 %r7, %n, 64; setp.ge.s32 %p, %t, %r7; @%p ret;
+        add.s32 %r0, %n, 63; sub.s32 %r0, %r0, %t; shr.u32 %r1, %r0, 5; add.s32 %r1, %r1, 1; and.b32 %r1, %r1, 1;
+        mad.lo.s32 %r2, %r1, 32, %t;
+        setp.lt.u32 %p, %r0, 32; @%p ret;
+        TOP: add.s32 %r3, %r2, 32;
+        STORE %r3
+        add.s32 %r2, %r2, 64; setp.lt.s32 %p, %r2, %r7; @%p bra TOP;";
+    assert_needs(unrolled, &["a >= 4 * n + 256 bytes"]);
+}
+
+#[test]
+fn an_access_behind_a_guard_that_never_holds_is_safe() {
+    let loaded = |least| clauses(&format!("setp.lt.u32 %p, %t, {least}; @%p ret; mov.u32 %r0, %clock;\nSTORE %r0"));
+    assert_eq!(loaded(31), None);
+    assert_eq!(loaded(32), Some(vec![]));
+}

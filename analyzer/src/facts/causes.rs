@@ -100,13 +100,12 @@ impl Dependence {
     }
 
     pub fn tests_before_any(kernel: &Kernel, blocks: impl IntoIterator<Item = BlockId>) -> Vec<Value> {
-        let body = &kernel.body;
-        let mut pending: Vec<Value> = kernel
-            .control()
-            .all_deciders(blocks)
-            .into_iter()
-            .filter_map(|decider| body.blocks[decider].exit.condition())
-            .collect();
+        let deciders = kernel.control().all_deciders(blocks).into_iter();
+        Self::tests_in(kernel, deciders.filter_map(|decider| kernel.body.blocks[decider].exit.condition()))
+    }
+
+    pub fn tests_in(kernel: &Kernel, conditions: impl IntoIterator<Item = Value>) -> Vec<Value> {
+        let (body, mut pending) = (&kernel.body, Vec::from_iter(conditions));
         let (mut seen, mut tests) = (FixedBitSet::with_capacity(body.insts.len()), Vec::new());
         while let Some(test) = pending.pop() {
             match body.op(test) {

@@ -14,8 +14,8 @@ use crate::ir::BlockId;
 impl Algebra {
     /// Whether `expr` is like `n - 1 - first`, which is only worked out where a loop runs at all.
     pub(super) fn is_distance(&self, expr: Expr) -> bool {
-        expr.constant == -1
-            && self.terms(expr).iter().any(|term| term.coefficient > 0)
+        (expr.constant > 0 || self.terms(expr).iter().any(|term| term.coefficient > 0))
+            && (expr.constant == -1 || self.terms(expr).iter().any(|term| term.is_varying()))
             && self.terms(expr).iter().all(|&term| term.coefficient < 0 || !term.is_varying())
     }
 

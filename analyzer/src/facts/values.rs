@@ -227,7 +227,9 @@ impl Facts<'_> {
         let (symbol, width) = (self.symbol(value)?, self.body.width(value));
         let is_complement = |part| matches!(self.body.op(part), Op::Binary(BinaryOp::Xor, ..));
         let is_distance = !is_signed && self.algebra.is_distance(symbol.expr) && self.is_tame(symbol.expr, width);
-        if is_distance && self.body.operands(value).into_iter().any(is_complement) {
+        // A limit such as `n + 64` takes the `- 1` into its constant.
+        let is_folded = symbol.expr.constant > 0 && matches!(self.body.op(value), Op::Binary(BinaryOp::Sub, ..));
+        if is_distance && (is_folded || self.body.operands(value).into_iter().any(is_complement)) {
             return self.assumed_within(symbol, Interval::of_type(width, false));
         }
         self.interpreted(symbol, width, is_signed)
