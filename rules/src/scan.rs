@@ -2,12 +2,13 @@
 
 use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::Sample;
-use kscan_analyzer::facts::{Assessment, Causes, Check, Dependence, Facts, Purpose};
+use kscan_analyzer::facts::{Assessment, Causes, Check, Dependence, Facts, Purpose, Term, Traits};
 use kscan_analyzer::ir::arithmetic::signed;
 use kscan_analyzer::ir::{Access, AccessId, ObjectId, Op, Space, SpecId, Value};
 use kscan_analyzer::kernel::Scalar;
 use kscan_analyzer::launch::{Setting, Target};
 use kscan_analyzer::{Kernel, Module};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::search::Observation;
 use crate::shapes::{Basis, Shapes};
@@ -45,7 +46,7 @@ impl<'a> Scan<'a> {
         let shapes = Shapes::new(&facts, &assessments);
         let usual = stated.with_workgroup(kernel, shapes.sizes[0]);
         let sizes: Vec<_> = kernel.body.objects.keys().map(|object| usual.extent(kernel, object)).collect();
-        let mut values = rustc_hash::FxHashMap::default();
+        let mut values = FxHashMap::default();
         let exceeds = |(access, assessment): (&Access, &Assessment)| {
             let ((_, size), end) = (sizes[access.object?.index()]?, assessment.end?);
             let terms = (*values
@@ -104,13 +105,50 @@ impl<'a> Scan<'a> {
     /// The unstated things that decide how large an access's object is, and where it goes: in `sample`, or ever.
     pub fn causes(&self, access: AccessId, sample: Option<&Sample>) -> Causes {
         let size = self.object(access).and_then(|object| self.kernel.body.objects[object].size);
-        let iterations = sample.map_or(&[][..], |sample| &sample.iterations);
+        let iterations = sample.filter(|_| !self.may_be_unrolled(access)).map_or(&[][..], |sample| &sample.iterations);
         let mut address = Dependence::of_access(self.kernel, self.stated, access, iterations);
         // Every workgroup has a first invocation.
         if sample.is_some_and(|sample| sample.local_id == [0; 3]) && !address.is_shaped {
             address.causes.remove(Causes::WORKGROUP_SIZE);
         }
         address.causes | Dependence::of(self.kernel, self.stated, size).causes
+    }
+
+    /// Whether an access follows one like it, in its loop or peeled off it. Its first iteration may then be a later
+    /// one of the source.
+    fn may_be_unrolled(&self, access: AccessId) -> bool {
+        let (accesses, algebra) = (&self.kernel.body.accesses, &self.facts.algebra);
+        let in_loop = |access: AccessId| self.kernel.cfg.loops_around(accesses[access].block).next();
+        // The offset in the iteration before the first, or for an access outside a loop its offset.
+        let peeled = |access| {
+            let offset = self.assessment(access).offset?;
+            let is_counted = |&term: &Term| algebra.term_traits(term).contains(Traits::COUNTER);
+            let (steps, rest): (Vec<Term>, Vec<Term>) = algebra.terms(offset).iter().copied().partition(is_counted);
+            Some((rest, steps.iter().try_fold(offset.constant, |start, step| start.checked_sub(step.coefficient))?))
+        };
+        let own = peeled(access);
+        let is_copy = |other: AccessId| {
+            (accesses[other].object, accesses[other].kind) == (accesses[access].object, accesses[access].kind)
+                && (in_loop(other) == in_loop(access) || peeled(other) == own)
+        };
+        self.accesses().take_while(|&other| other < access).any(is_copy)
+    }
+
+    /// Whether all that comes of a read goes into selects, which may be there to drop it.
+    pub fn is_only_selected(&self, access: AccessId) -> bool {
+        let (body, inst) = (&self.kernel.body, self.kernel.body.accesses[access].inst);
+        let (mut derived, mut is_selected) = (FxHashSet::from_iter([inst]), false);
+        for user in body.insts.keys().skip(inst.index()) {
+            match body.op(user) {
+                _ if !body.operands(user).iter().any(|operand| derived.contains(operand)) => {}
+                Op::Select(condition, ..) if !derived.contains(&condition) => is_selected = true,
+                Op::Read(..) | Op::Unary(..) | Op::Binary(..) | Op::FusedMultiplyAdd(..) | Op::Opaque(_) => {
+                    derived.insert(user);
+                }
+                _ => return false,
+            }
+        }
+        is_selected
     }
 
     /// The specialization constants that values depend on, and that nobody has stated.

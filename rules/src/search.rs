@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use cranelift_entity::EntityRef;
-use kscan_analyzer::eval::{Fill, Run, Slice, Trial};
+use kscan_analyzer::eval::{Fill, Followed, Run, Slice, Trial};
 use kscan_analyzer::facts::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, BlockId, Builtin, Op, Value};
 use kscan_analyzer::kernel::Platform;
@@ -35,7 +35,7 @@ pub struct Observation {
     pub setting: Rc<Setting>,
     pub group: [u64; 3],
     pub fill: Fill,
-    pub followed: Option<AccessId>,
+    pub followed: Option<Followed>,
     pub run: Run,
 }
 
@@ -46,13 +46,19 @@ pub struct Plan {
     pub group: [u64; 3],
     pub fill: Fill,
     pub effort: Effort,
-    pub followed: Option<AccessId>,
+    pub followed: Option<Followed>,
 }
 
 impl Observation {
     /// The plan that gives this run again.
     pub fn plan(&self, effort: Effort) -> Plan {
-        Plan { setting: Rc::clone(&self.setting), group: self.group, fill: self.fill, effort, followed: self.followed }
+        Plan {
+            setting: Rc::clone(&self.setting),
+            group: self.group,
+            fill: self.fill,
+            effort,
+            followed: self.followed.clone(),
+        }
     }
 
     /// The same, with another workgroup size.
@@ -82,7 +88,7 @@ impl Scan<'_> {
             steps,
             loop_steps,
             lockstep: self.lockstep(&setting),
-            followed,
+            followed: followed.as_ref(),
         });
         Observation { setting, group, fill, followed, run }
     }

@@ -2,7 +2,7 @@
 
 use kscan_analyzer::{Module, launch::Target};
 use kscan_rules::Level::{Error, Warning};
-use kscan_rules::Rule::{DataRace, DivergentBarrier, OutOfBounds, UninitializedRead};
+use kscan_rules::Rule::{DataRace, DivergentBarrier, OutOfBounds, UnguardedIndex, UninitializedRead};
 use kscan_rules::{Level, Options, Rule, scan_kernel};
 
 /// The errors and warnings of a kernel with the directive `size`, and a workgroup array of `words` words.
@@ -142,4 +142,91 @@ fn a_length_that_only_counts_tiles_hides_no_race() {
     };
     assert_eq!(tiles("bar.sync 0;"), []);
     assert_eq!(tiles(""), [(DataRace, Warning)]);
+}
+
+#[test]
+fn a_loop_that_was_unrolled_past_a_small_array_is_no_fault() {
+    let unrolled = |first| {
+        let body = format!("mad.lo.s32 %r0, %r3, 2, {first}; WRITE %r0; add.s32 %r0, %r0, 1; WRITE %r0;");
+        findings(
+            ".reqntid 1",
+            1,
+            &format!("shr.u32 %n, %n, 1; setp.eq.u32 %p, %n, 0; @%p ret; {}", repeated("%n", &body)),
+        )
+    };
+    assert_eq!(unrolled(0), []);
+    assert_eq!(unrolled(1), [(OutOfBounds, Error)]);
+}
+
+const LOAD: &str = "mad.wide.u32 %own, %t, 4, %out; ld.global.u32 %r0, [%own];";
+
+#[test]
+fn a_guard_on_loaded_data_that_is_off_by_one_is_a_warning() {
+    let guarded = |most| {
+        let lookup = format!("WRITE %t; bar.sync 0; {LOAD} setp.gt.u32 %p, %r0, {most}; @%p ret; READ %r0; KEEP;");
+        findings(".reqntid 64", 64, &lookup)
+    };
+    assert_eq!([63, 64, 1000].map(guarded), [vec![], vec![(OutOfBounds, Warning)], vec![]]);
+}
+
+#[test]
+fn a_shift_that_keeps_the_top_bits_is_a_mask() {
+    let shifted = |by| format!("WRITE %t; bar.sync 0; {LOAD} shr.u32 %r0, %r0, {by}; READ %r0; KEEP;");
+    assert_eq!(findings(".reqntid 64", 64, &shifted(26)), []);
+    assert_eq!(findings(".reqntid 64", 64, &shifted(25)), [(OutOfBounds, Warning)]);
+}
+
+#[test]
+fn a_plain_count_of_the_values_that_pass_a_test_is_a_race() {
+    let counted = |test| {
+        let count = "READ 0; add.s32 %x, %x, 1; st.shared.u32 [%at], %x;";
+        findings(".reqntid 64", 64, &format!("WRITE %t; bar.sync 0; {LOAD} {test} @%p ret; {count}"))
+    };
+    assert_eq!(counted("setp.le.s32 %p, %r0, 2;"), [(DataRace, Warning)]);
+    assert_eq!(counted("setp.ne.s32 %p, %r0, %t;"), []);
+    assert_eq!(counted("ld.global.u32 %r1, [%out+1024]; setp.ne.s32 %p, %r0, %r1;"), []);
+}
+
+#[test]
+fn a_barrier_behind_a_test_of_an_invocations_own_float_is_a_warning() {
+    let behind = |test| findings(".reqntid 64", 1, &format!("{test} @%p bra END; bar.sync 0; END: bar.sync 0;"));
+    assert_eq!(behind(format!("{LOAD} setp.gt.f32 %p, %r0, 0f00000000;")), [(DivergentBarrier, Warning)]);
+    assert_eq!(behind(format!("{LOAD} setp.gt.s32 %p, %r0, 0;")), []);
+    assert_eq!(behind("ld.global.u32 %r0, [%out]; setp.gt.f32 %p, %r0, 0f00000000;".to_owned()), []);
+}
+
+#[test]
+fn a_sum_into_memory_that_nothing_cleared_is_a_fault_at_any_length() {
+    let sum = "setp.ge.s32 %p, %t, %n; @%p ret; READ %t; KEEP; WRITE %t;";
+    assert_eq!(findings(".reqntid 64", 64, sum), [(UninitializedRead, Error)]);
+}
+
+#[test]
+fn a_guard_that_admits_a_product_of_lengths_is_off_by_one() {
+    let guarded = |leaves| {
+        let index = "mov.u32 %r0, %ctaid.x; mad.lo.s32 %t, %r0, 64, %t; mul.lo.s32 %r1, %n, %n; mov.u32 %x, 0;";
+        findings(".reqntid 64", 1, &format!("{index} setp.{leaves}.u32 %p, %t, %r1; @%p ret; KEEP;"))
+    };
+    assert_eq!(guarded("ge"), []);
+    assert_eq!(guarded("gt"), [(UnguardedIndex, Warning)]);
+}
+
+#[test]
+fn a_loop_that_was_written_out_behind_tests_of_a_length_is_no_error() {
+    let copy = |index| format!("setp.le.s32 %p, %n, {index}; @%p ret; WRITE {index};");
+    assert_eq!(findings(".reqntid 1", 2, &[0, 1, 2].map(copy).concat()), [(OutOfBounds, Warning)]);
+    assert_eq!(findings(".reqntid 1", 2, &copy(2)), [(OutOfBounds, Error)]);
+}
+
+#[test]
+fn a_load_ahead_of_its_test_races_only_where_the_test_keeps_it() {
+    let kept_by = |id| {
+        let chosen = format!("add.s32 %x, %x, 7; setp.eq.u32 %p, %t, {id}; selp.b32 %x, %x, 0, %p; KEEP;");
+        let code = format!(
+            "WRITE %t; bar.sync 0; xor.b32 %r0, %t, 32; READ %r0; {chosen} setp.ne.u32 %p, %t, 0; @%p ret; WRITE 0;"
+        );
+        findings(".reqntid 64", 64, &code)
+    };
+    assert_eq!(kept_by(32), [(DataRace, Error)]);
+    assert_eq!(kept_by(33), []);
 }

@@ -156,3 +156,63 @@ fn an_access_behind_a_guard_that_never_holds_is_safe() {
     assert_eq!(loaded(31), None);
     assert_eq!(loaded(32), Some(vec![]));
 }
+
+#[test]
+fn an_unrolled_loop_is_followed_where_its_stride_is_one() {
+    let unrolled = "setp.ge.s32 %p, %t, %n; @%p ret;
+        sub.s32 %r0, %n, %t; and.b32 %r1, %r0, 1; add.s32 %r2, %r1, %t; add.s32 %r0, %r0, -1;
+        setp.lt.u32 %p, %r0, 1; @%p ret;
+        TOP: add.s32 %r3, %r2, 1;
+        STORE %r3
+        add.s32 %r2, %r2, 2; setp.lt.s32 %p, %r2, %n; @%p bra TOP;";
+    assert_needs(unrolled, &["a >= 4 * n bytes"]);
+}
+
+#[test]
+fn an_unrolled_loop_is_followed_where_its_trip_count_is_clamped() {
+    let unrolled = "setp.gt.s32 %p, %t, 99; @%p ret;
+        max.s32 %r0, %t, 20; add.s32 %r0, %r0, 79; sub.s32 %r0, %r0, %t;
+        div.u32 %r1, %r0, 80; add.s32 %r1, %r1, 1; and.b32 %r1, %r1, 1; mad.lo.s32 %r2, %r1, 80, %t;
+        setp.lt.u32 %p, %r0, 80; @%p ret;
+        TOP: add.s32 %r3, %r2, 80;
+        STORE %r3
+        add.s32 %r2, %r2, 160; setp.lt.s32 %p, %r2, 100; @%p bra TOP;";
+    assert_needs(unrolled, &["a >= 400 bytes"]);
+}
+
+#[test]
+fn a_loop_whose_left_over_iterations_come_last_needs_no_more_than_its_length() {
+    let in_pieces = "setp.ge.s32 %p, %t, %n; @%p ret;
+        not.b32 %r0, %t; add.s32 %r0, %r0, %n; shr.u32 %r1, %r0, 5; add.s32 %r1, %r1, 1; mov.u32 %r2, %t;
+        setp.lt.u32 %p, %r0, 96; @%p bra TWO; and.b32 %r3, %r1, 268435452;
+        FOURS: add.s32 %r4, %r2, 96;
+        STORE %r4
+        add.s32 %r2, %r2, 128; add.s32 %r3, %r3, -4; setp.ne.s32 %p, %r3, 0; @%p bra FOURS;
+        TWO: and.b32 %r5, %r1, 3; setp.lt.u32 %p, %r5, 2; @%p bra ONE; add.s32 %r4, %r2, 32;
+        STORE %r4
+        add.s32 %r2, %r2, 64;
+        ONE: and.b32 %r5, %r1, 1; setp.eq.s32 %p, %r5, 0; @%p ret;
+        STORE %r2";
+    assert_needs(in_pieces, &["a >= 4 * n bytes"]);
+}
+
+#[test]
+fn an_unrolled_loop_is_followed_where_its_trip_count_is_rounded_up() {
+    let grid_stride = "setp.ge.s32 %p, %t, %n; @%p ret; mov.u32 %r7, %nctaid.x;
+        add.s32 %r0, %t, %r7; max.s32 %r1, %n, %r0; setp.lt.s32 %p, %r0, %n; selp.b32 %r3, 1, 0, %p;
+        add.s32 %r0, %r0, %r3; sub.s32 %r1, %r1, %r0; div.u32 %r1, %r1, %r7; add.s32 %r1, %r1, %r3;
+        mov.u32 %r2, %t; and.b32 %r4, %r1, 1; setp.eq.s32 %p, %r4, 1; @%p bra PAIRS;
+        add.s32 %r4, %r1, 1; and.b32 %r4, %r4, 1;
+        ODD: add.s32 %r2, %r2, %r7; add.s32 %r4, %r4, -1; setp.ne.s32 %p, %r4, 0; @%p bra ODD;
+        PAIRS: setp.lt.u32 %p, %r1, 1; @%p ret;
+        TOP: add.s32 %r3, %r2, %r7;
+        STORE %r3
+        add.s32 %r2, %r3, %r7; setp.lt.s32 %p, %r2, %n; @%p bra TOP;";
+    assert_needs(grid_stride, &["a >= 4 * n bytes"]);
+}
+
+#[test]
+fn a_factor_at_the_limit_of_its_type_leaves_an_access_undecided() {
+    let scaled = "cvt.u64.u32 %d0, %t; mad.lo.s64 %at, %d0, -9223372036854775808, %a; st.global.u8 [%at], 0;";
+    assert_eq!(clauses(scaled), None);
+}

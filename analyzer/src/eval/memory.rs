@@ -9,6 +9,8 @@ use crate::launch::{Bytes, Setting};
 
 /// More than a tile of most kernels.
 const RISE: u32 = 512;
+const MIXED: [u32; 8] =
+    [0, 1, 3, 0.25_f32.to_bits(), 1_f32.to_bits(), 1e4_f32.to_bits(), (-1_f32).to_bits(), (-1e4_f32).to_bits()];
 
 /// What buffers hold where nobody has said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -20,17 +22,19 @@ pub enum Fill {
     Varied,
     /// Integers that rise from word to word, as the counts and the offsets of some rows that are not empty.
     Rising,
+    /// Zero, small integers and floats of both signs in no order, so that a test of a value goes both ways.
+    Mixed,
 }
 
 impl Fill {
     /// The word at an index of a buffer. `salt` makes varied buffers differ.
     pub fn word(self, index: u64, salt: u32) -> Option<u32> {
+        let hash = (index as u32).wrapping_add(salt << 20).wrapping_mul(0x9e37_79b1);
         match self {
             Self::Unknown => None,
             Self::Word(word) => Some(word),
-            Self::Varied => {
-                Some(1_f32.to_bits() | (index as u32).wrapping_add(salt << 20).wrapping_mul(0x9e37_79b1) >> 9)
-            }
+            Self::Varied => Some(1_f32.to_bits() | hash >> 9),
+            Self::Mixed => Some(MIXED[hash as usize >> 29]),
             Self::Rising => Some(RISE * (1 + index as u32 % (1 << 16))),
         }
     }

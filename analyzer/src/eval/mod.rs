@@ -41,8 +41,16 @@ pub struct Trial<'a> {
     pub loop_steps: usize,
     /// Invocations that are this close in the workgroup may run in lockstep.
     pub lockstep: u32,
-    /// The read whose unwritten bytes are followed, where values are watched.
-    pub followed: Option<AccessId>,
+    pub followed: Option<&'a Followed>,
+}
+
+/// A read whose value is followed to its uses, where values are watched.
+#[derive(Clone, Debug)]
+pub enum Followed {
+    /// Wherever it finds bytes that nothing wrote.
+    Unwritten(AccessId),
+    /// In one invocation and iteration.
+    Once(AccessId, Sample),
 }
 
 /// What a run saw: for each instruction, the first case of each kind.
@@ -55,8 +63,8 @@ pub struct Run {
     pub host: BTreeMap<AccessId, Sample>,
     /// Reads of workgroup memory that nothing had written.
     pub unwritten: BTreeMap<AccessId, Sample>,
-    /// Those of them whose value reached memory outside the workgroup, an address or a branch.
-    pub unwritten_and_used: BTreeMap<AccessId, Sample>,
+    /// The followed read, if its value reached memory outside the workgroup, an address or a branch.
+    pub used: Option<Sample>,
     /// By the earlier and the later access.
     pub races: BTreeMap<(AccessId, AccessId), Race>,
     pub divergences: BTreeMap<Value, Divergence>,
@@ -237,6 +245,7 @@ impl Machine<'_> {
                 }),
                 true,
             ),
+            Op::Read(access, _) if self.is_followed_once(body.access_at(access)) => (Cell::Unknown, false),
             Op::Read(access, offset) => (self.read(access, offset, width, active), false),
             _ => (self.trial.setting.leaf(self.kernel, value).map_or(Cell::Unknown, Cell::Uniform), false),
         };

@@ -1,14 +1,15 @@
-//! Follows values that were read from unwritten memory, to see whether anything comes of them.
+//! Follows values that were read from unwritten memory or in a race, to see whether anything comes of them.
 //!
-//! Tiles are often loaded whole and their unwritten part dropped later, which is no fault.
+//! Tiles are often loaded whole and their unwritten part dropped later, and compilers load ahead of a test. Neither is
+//! a fault.
 
 use rustc_hash::FxHashMap;
 
-use super::Machine;
 use super::access::Footprint;
 use super::lanes::Mask;
 use super::memory::Byte;
-use crate::ir::{Op, Space, Value};
+use super::{Followed, Machine};
+use crate::ir::{AccessId, Op, Space, Value};
 
 #[derive(Default)]
 pub(super) struct Poison {
@@ -53,33 +54,42 @@ impl Poison {
 }
 
 impl Machine<'_> {
+    /// Whether a read is followed in one invocation, in the iteration that is running.
+    pub(super) fn is_followed_once(&self, read: AccessId) -> bool {
+        matches!(self.trial.followed, Some(Followed::Once(access, sample))
+            if *access == read && sample.iterations == self.flow.iterations::<Vec<_>>())
+    }
+
+    pub(super) fn follow_once(&mut self, footprint: &Footprint) {
+        if let Some(Followed::Once(_, sample)) = self.trial.followed.filter(|_| self.is_followed_once(footprint.access))
+        {
+            self.poison.start(footprint, Mask::from_fn(self.count, |lane| self.local_id(lane) == sample.local_id));
+        }
+    }
+
     /// Something that matters is done with `value`.
     pub(super) fn use_poison(&mut self, value: Value, active: &Mask) {
         let used = self.poison.of(value) & *active;
-        if let Some(source) = self
-            .poison
-            .source
-            .as_ref()
-            .filter(|source| !used.is_empty() && !self.run.unwritten_and_used.contains_key(&source.access))
-        {
+        if let Some(source) = self.poison.source.as_ref().filter(|_| !used.is_empty() && self.run.used.is_none()) {
             let lane = (source.lanes & used).first().or(source.lanes.first()).unwrap_or(0);
             let iterations =
                 self.run.unwritten.get(&source.access).map(|first| first.iterations.clone()).unwrap_or_default();
-            self.run
-                .unwritten_and_used
-                .insert(source.access, super::Sample { iterations, ..self.sample(source, lane) });
+            self.run.used = Some(super::Sample { iterations, ..self.sample(source, lane) });
         }
     }
 
     pub(super) fn spread_poison(&mut self, value: Value, active: &Mask) {
         let (body, count, none) = (self.body, self.count, Mask::default());
         let Some(source) = self.poison.source.as_ref().map(|source| source.lanes) else { return };
+        let is_once = matches!(self.trial.followed, Some(Followed::Once(..)));
+        // Unwritten values are often passed on in workgroup memory and dropped later.
+        let is_use = |space| space == Space::Global || is_once && space == Space::Workgroup;
         let poisoned = match body.op(value) {
             Op::Access(access) => {
                 self.use_poison(body.accesses[access].address, active);
                 if std::mem::take(&mut self.poison.is_fresh) { source } else { none }
             }
-            Op::Write(access, _, stored) if self.kernel.space(body.access_at(access)) == Space::Global => {
+            Op::Write(access, _, stored) if is_use(self.kernel.space(body.access_at(access))) => {
                 return self.use_poison(stored, active);
             }
             Op::Effect(list) => return body.list(list).iter().for_each(|&operand| self.use_poison(operand, active)),
@@ -92,7 +102,8 @@ impl Machine<'_> {
                 });
                 let own = self.poison.of(access);
                 // Of a wide read, only the scalars that nothing wrote.
-                stored | Mask::from_fn(count, |lane| own.contains(lane) && self.is_unwritten(access, offset, lane))
+                let is_poisoned = |lane| own.contains(lane) && (is_once || self.is_unwritten(access, offset, lane));
+                stored | Mask::from_fn(count, is_poisoned)
             }
             Op::Select(condition, yes, no) => {
                 let (when_true, when_false) = (self.poison.of(yes), self.poison.of(no));

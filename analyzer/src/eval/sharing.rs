@@ -10,7 +10,7 @@ use super::memory::RegionId;
 use super::places::{PlaceId, Places, for_each_range};
 use super::races::{Logged, Races};
 use super::written::Written;
-use super::{Divergence, Machine};
+use super::{Divergence, Followed, Machine};
 use crate::ir::{AccessId, AccessKind, BarrierKind, Value};
 
 #[derive(Default)]
@@ -112,6 +112,7 @@ impl Machine<'_> {
         if access.reads() && access.is_plain && !is_repeat {
             self.check_written(footprint, place);
         }
+        self.follow_once(footprint);
         if access.kind == AccessKind::Write && !is_repeat {
             self.mark_written(footprint, place);
         }
@@ -155,7 +156,9 @@ impl Machine<'_> {
         if let Some(lane) = unwritten.first() {
             let sample = self.sample(footprint, lane);
             self.run.unwritten.entry(footprint.access).or_insert(sample);
-            if self.slice.watch.values && self.trial.followed == Some(footprint.access) {
+            if self.slice.watch.values
+                && matches!(self.trial.followed, Some(Followed::Unwritten(read)) if *read == footprint.access)
+            {
                 self.poison.start(footprint, unwritten);
             }
         }
@@ -189,7 +192,8 @@ impl Machine<'_> {
 
     pub(super) fn finish_sharing(&mut self) {
         self.find_races();
-        let Self { run, .. } = self;
-        run.unwritten_and_used.retain(|access, _| run.unwritten.contains_key(access));
+        if matches!(self.trial.followed, Some(Followed::Unwritten(read)) if !self.run.unwritten.contains_key(read)) {
+            self.run.used = None;
+        }
     }
 }

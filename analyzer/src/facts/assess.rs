@@ -12,7 +12,7 @@ use super::needs::{Basis, Need, Node};
 use super::polynomial::Expr;
 use super::values::Symbol;
 use super::{Facts, Purpose};
-use crate::ir::{Access, AccessId, BlockId, Builtin, ObjectId, Op, Value};
+use crate::ir::{Access, AccessId, Builtin, ObjectId, Op, Value};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Assessment {
@@ -118,9 +118,8 @@ impl Facts<'_> {
             return Assessment { bounds, alignment, subscripts, subscripts_usually_fit, offset: None, end: None };
         };
         let mut end = None;
-        let bounds = self.check_bounds(way, &mut end).unwrap_or_else(|cause| match () {
-            _ if self.is_unreachable(access.block) => Check::Proved,
-            _ if self.steps_left == 0 => Check::Unknown(Undecided::Budget),
+        let bounds = self.check_bounds(way, &mut end).unwrap_or_else(|cause| match self.steps_left {
+            0 => Check::Unknown(Undecided::Budget),
             _ if cause >= Undecided::NoUpperBound && self.algebra.traits(way.offset.expr).contains(Traits::DATA) => {
                 Check::Unknown(Undecided::Data)
             }
@@ -128,12 +127,6 @@ impl Facts<'_> {
         });
         let alignment = self.check_alignment(way).unwrap_or(Check::Unknown(Undecided::Alignment));
         Assessment { bounds, alignment, subscripts, subscripts_usually_fit, offset: Some(way.offset.expr), end }
-    }
-
-    /// Whether a guard of the block never holds, as that of an unrolled loop does not if the loop is short.
-    fn is_unreachable(&mut self, block: BlockId) -> bool {
-        let guards = self.guards_of(block);
-        self.guards(guards).any(|guard| guard.needs == Need::NOTHING && self.algebra.range(guard.expr).high < 0)
     }
 
     pub(super) fn offset_in(&mut self, access: AccessId, object: ObjectId, address: Symbol) -> Option<Symbol> {
@@ -190,6 +183,9 @@ impl Facts<'_> {
         }
 
         let guards = self.guards_on(id, edges);
+        if self.guards.is_unreachable(guards) {
+            return Ok(Check::Proved);
+        }
         if !fits && self.follows_raw_data(end.expr, guards) {
             return Err(Undecided::Data);
         }

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::interval::Interval;
 use super::monomial::AtomId;
 use super::needs::Need;
-use super::polynomial::{Algebra, Expr};
+use super::polynomial::{Algebra, Expr, gcd};
 use super::samples::Samples;
 use super::sums::SumId;
 use crate::ir::{BlockId, Builtin, ObjectId, Value};
@@ -233,7 +233,9 @@ impl Algebra {
         if by.as_constant().is_none() && of.plus(1) == Some(by) {
             return Some(Expr::of(0));
         }
-        let bits = if Interval::of_type(bits, false).contains(range) { 0 } else { bits };
+        // A clause may be evaluated for a launch that never divides, and whose dividend is far below zero.
+        let is_open = range.low < -1 && self.is_formula(of) && self.is_formula(by);
+        let bits = if is_open || Interval::of_type(bits, false).contains(range) { 0 } else { bits };
         if bits > 0 {
             range = range.within(Interval::of_type(bits, false));
         }
@@ -259,7 +261,7 @@ impl Algebra {
         if rest_range.low == rest_range.high {
             return self.map(whole, |coefficient| Some(coefficient / divisor))?.plus(rest_range.low.try_into().ok()?);
         }
-        let common = num_integer::gcd(self.content(of), divisor);
+        let common = gcd(self.content(of), divisor);
         if common > 1 {
             let reduced = self.map(of, |coefficient| Some(coefficient.div_euclid(common)))?;
             return self.quotient_within(reduced, Expr::of(divisor / common), bits);
@@ -297,7 +299,7 @@ impl Algebra {
         {
             return Some(of);
         }
-        let common = num_integer::gcd(self.content(of), divisor);
+        let common = gcd(self.content(of), divisor);
         if common > 1 {
             let reduced = self.map(of, |coefficient| Some(coefficient.div_euclid(common)))?;
             let inner = self.remainder(reduced, Expr::of(divisor / common), needs)?;

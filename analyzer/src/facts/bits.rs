@@ -9,6 +9,9 @@ use super::values::Symbol;
 use crate::ir::arithmetic::{mask, signed};
 use crate::ir::{BinaryOp, ObjectId, Op, Scope, UnaryOp, Value};
 
+/// A mask that reaches this bit is there to clear the low ones, and not to pick a field.
+const ROUNDED_BITS: u8 = 20;
+
 impl Facts<'_> {
     pub(super) fn shift(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
         let (symbol, width, is_signed) = (self.symbol(a)?, self.body.width(a), op == BinaryOp::AShr);
@@ -169,8 +172,11 @@ impl Facts<'_> {
             return self.some_of_bits(value, bits & self.possible_bits_of(x, width), [x.expr; 2]).map(Symbol::from);
         }
         // The run of bits from `low` to `high` is `(x mod 2^high) / 2^low * 2^low`.
+        let is_rounding = low > 0 && high >= ROUNDED_BITS;
+        self.rounded_down.extend(is_rounding.then_some(a));
         let kept = match high {
             _ if high == width => x,
+            _ if is_rounding && Interval::of_type(high, false).contains(self.algebra.range(x.expr)) => x,
             // Optimisers also clear the top bits of a value that they know to be small.
             _ if high >= 28 && self.is_tame(x.expr, width) => {
                 self.reduced(x, high).and_then(|narrow| self.interpreted_as_small(narrow, high))?

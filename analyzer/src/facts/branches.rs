@@ -149,7 +149,10 @@ impl Facts<'_> {
                 let guards = merged
                     .and_then(|(phi, bits, is_equal)| self.with_only_arm(guards, phi, bits, is_equal, test, budget))
                     .unwrap_or(guards);
-                self.with_comparison(guards, condition, truth, test).unwrap_or(guards)
+                let guards = self.with_comparison(guards, condition, truth, test).unwrap_or(guards);
+                let implied = self.after_piece(condition, truth).or_else(|| self.left_over_by_last(condition, truth));
+                let implied = implied.or_else(|| self.by_negated_count(condition, truth));
+                implied.map_or(guards, |margin| self.with_guard(guards, margin, Some(condition), test))
             }
         };
         self.depth -= 4;
@@ -328,7 +331,11 @@ impl Facts<'_> {
         let before = guards;
         for _ in 0..8 {
             let Some(expr) = pending.pop().and_then(|expr| self.tightened(expr)) else { break };
-            if self.algebra.range(expr).low >= 0 || expr.as_constant().is_some() {
+            let range = self.algebra.range(expr);
+            if range.high < 0 && margin.needs == Need::NOTHING {
+                guards = self.push(guards, Item::Never);
+            }
+            if range.low >= 0 || expr.as_constant().is_some() {
                 continue;
             }
             let (is_loop_test, is_assumed) = (test.continues.is_some(), test.is_assumed);
@@ -346,12 +353,9 @@ impl Facts<'_> {
             guards = self.push(guards, Item::Guard(guard));
             pending.extend(self.consequences(expr).into_iter().flatten());
             // No more iterations are left over than there are.
-            if let Some(atom) = self.algebra.as_atom(expr.without_constant())
-                && let (Some((trips, _)), AtomKind::Remainder { needs, .. }) =
-                    (self.algebra.left_over(atom), self.algebra[atom].kind)
-            {
-                margin.needs = self.ledger.both(margin.needs, needs);
-                pending.extend(trips.plus(expr.constant));
+            if let Some(trips) = self.algebra.as_atom(expr.without_constant()).and_then(|atom| self.all_trips(atom)) {
+                margin.needs = self.ledger.both(margin.needs, trips.needs);
+                pending.extend(trips.expr.plus(expr.constant));
             }
         }
         guards

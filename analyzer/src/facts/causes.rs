@@ -300,6 +300,8 @@ impl Walk<'_> {
             (Op::Unary(UnaryOp::SignExtend, byte), _) => body.width(byte) == 8,
             // Keeping the low byte or half is how a narrow integer is held in a register.
             (_, Some((And, _, bits))) => bits >> 16 == 0 && bits != mask(8) && bits != mask(16),
+            // A mask of the top bits is left as the shift alone. One bit is a sign, as a division takes.
+            (_, Some((LShr, _, by))) => matches!(u64::from(body.width(value)).wrapping_sub(by), 2..=7 | 9..=15),
             (_, Some((UMin | URem | SRem, ..))) => true,
             (_, Some((outer @ (SMin | SMax | FMin | FMax), inner, _))) => {
                 with_constant(inner).is_some_and(|(inner, ..)| {

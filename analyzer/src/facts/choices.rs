@@ -63,7 +63,7 @@ impl Facts<'_> {
             needs = self.ledger.both(needs, need);
             arms.push((self.algebra.sub(symbol.expr, base)?, edge));
         }
-        if let Some(common) = self.common_arm(&arms) {
+        if let Some(common) = self.joined_after_piece(&arms).or_else(|| self.common_arm(&arms)) {
             return Some(Symbol {
                 expr: self.algebra.add(base, common.expr)?,
                 needs: self.ledger.both(needs, common.needs),
@@ -100,7 +100,11 @@ impl Facts<'_> {
         (!self.kernel.cfg.loop_contains(header, to) && self.kernel.cfg.dominates(header, from)).then_some(())?;
         let count = self.final_count(header)?;
         self.combined(symbol, count, |algebra, expr, count| {
-            algebra.substitute(expr, counter, count).map(|expr| algebra.simplified(expr))
+            let is_left_over =
+                algebra.as_atom(count.without_constant()).is_some_and(|atom| algebra.left_over(atom).is_some());
+            algebra
+                .substitute(expr, counter, count)
+                .map(|expr| if is_left_over { expr } else { algebra.simplified(expr) })
         })
     }
 
@@ -138,13 +142,31 @@ impl Facts<'_> {
         [(first, second), (second, first)].into_iter().find_map(|((own, edge), (other, _))| {
             let algebra = &mut self.algebra;
             let gap = algebra.sub(other, own).filter(|&gap| !algebra.traits(gap).contains(Traits::DATA))?;
+            let gap = if algebra.range(gap).low < 0 { algebra.scale(gap, -1)? } else { gap };
             let is_rounding =
                 |atom| matches!(algebra[atom].kind, AtomKind::Quotient { .. } | AtomKind::Remainder { .. });
             (algebra.range(gap).low >= 0 && algebra.atoms_of(gap).any(is_rounding) && algebra.terms(gap).len() == 1)
                 .then_some(())?;
             let (negated, guards) = (algebra.scale(gap, -1)?, self.with_edge(Guards::NONE, edge));
-            let needs = self.below_divisor(gap, guards).or_else(|| self.prove_in_full(negated, guards))?;
+            let needs = self.below_divisor(gap, guards).or_else(|| {
+                let (at_most, at_least) = (self.prove_in_full(negated, guards)?, self.are_defined(gap, guards)?);
+                Some(self.ledger.both(at_most, at_least))
+            })?;
             Some(Symbol { expr: other, needs })
+        })
+    }
+
+    /// What gives the quotients and remainders in `expr` their ranges on an edge that does not compute them.
+    fn are_defined(&mut self, expr: Expr, guards: Guards) -> Option<Need> {
+        let atoms: SmallVec<[_; 4]> = self.algebra.atoms_of(expr).collect();
+        atoms.into_iter().try_fold(Need::NOTHING, |all, atom| {
+            let need = match self.algebra[atom].kind {
+                AtomKind::Quotient { of, bits: 0, .. } => self.are_defined(of, guards)?,
+                AtomKind::Quotient { of, .. } => self.prove_in_full(of, guards)?,
+                AtomKind::Remainder { by, .. } => self.require(by.plus(-1)?, guards)?,
+                _ => Need::NOTHING,
+            };
+            Some(self.ledger.both(all, need))
         })
     }
 

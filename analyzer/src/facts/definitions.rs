@@ -8,7 +8,7 @@ use super::bounds::{ASTRONOMIC, Bound, Goal};
 use super::interval::Interval;
 use super::monomial::Term;
 use super::needs::{Need, Node};
-use super::polynomial::Expr;
+use super::polynomial::{Expr, gcd};
 use super::values::Symbol;
 use crate::ir::Value;
 
@@ -26,10 +26,8 @@ impl Facts<'_> {
                 .and_then(|count| self.replaced_by(goal, Symbol { expr: count.expr.plus(-1)?, ..count })),
             AtomKind::Counter(header) if is_upward => self.by_induction(goal, header),
             AtomKind::Quotient { of, by, .. } => self.by_quotient(goal, of, by),
-            AtomKind::Remainder { needs, .. }
-                if is_upward && let Some((trips, _)) = self.algebra.left_over(goal.atom) =>
-            {
-                let all = self.replaced_by(goal, Symbol { expr: trips, needs });
+            AtomKind::Remainder { .. } if is_upward && self.algebra.left_over(goal.atom).is_some() => {
+                let all = self.all_trips(goal.atom).and_then(|trips| self.replaced_by(goal, trips));
                 let by_end = self.by_end(goal);
                 self.lesser(all, by_end)
             }
@@ -142,13 +140,19 @@ impl Facts<'_> {
             return self.upper(next, goal.guards, goal.aim);
         }
         // Bounding the dividend on its own keeps the rounding; putting it in keeps what it shares with the rest.
+        let inner = match algebra.kind(of.without_constant()) {
+            Some(AtomKind::Quotient { of, .. }) => of,
+            _ => Expr::of(0),
+        };
         let shares = algebra
             .atoms_of(of)
+            .chain(algebra.atoms_of(inner))
             .any(|atom| algebra.mentions(goal.rest, atom) && (goal.aim.wants_number || atom.is_varying()));
         // Where the divisor does not go into the weight, the whole is multiplied by what is left of it.
-        let times = by.as_constant().filter(|&by| by <= MAX_TIMES).map_or(1, |by| {
-            by / num_integer::gcd(by, num_integer::gcd(algebra.content(goal.weight), goal.weight.constant))
-        });
+        let times = by
+            .as_constant()
+            .filter(|&by| by <= MAX_TIMES)
+            .map_or(1, |by| by / gcd(by, gcd(algebra.content(goal.weight), goal.weight.constant)));
         let together = shares
             .then(|| algebra.scale(goal.weight, times).and_then(|weight| algebra.divide_exactly(weight, by)))
             .flatten()

@@ -4,13 +4,19 @@ use smallvec::SmallVec;
 
 use super::atom::AtomKind;
 use super::interval::Interval;
-use super::polynomial::{Algebra, Expr};
+use super::polynomial::{Algebra, Expr, gcd};
 
 /// How many minima and maxima inside one another are looked through.
 const MAX_NESTING: u32 = 3;
 
 impl Algebra {
     pub(super) fn extreme(&mut self, a: Expr, b: Expr, is_min: bool) -> Option<Expr> {
+        // LLVM spells `min(a, b)` as `~max(~a, ~b)` too.
+        let is_negated = |expr| self.terms(expr).iter().all(|term| term.coefficient < 0);
+        if !is_min && is_negated(a) && is_negated(b) && a.constant < 0 && b.constant < 0 {
+            let [a, b] = [a, b].map(|side| self.sub(Expr::of(-1), side));
+            return self.extreme(a?, b?, true).and_then(|least| self.sub(Expr::of(-1), least));
+        }
         let are_formulas = self.is_formula(a) && self.is_formula(b);
         let depth = if are_formulas && self.is_read { MAX_NESTING } else { 0 };
         if let Some(lesser) = [(a, b), (b, a)].into_iter().find(|&(x, y)| self.is_at_most(x, y, depth)) {
@@ -70,8 +76,7 @@ impl Algebra {
         let shared = self.filter(a, |algebra, term| algebra.terms(b).contains(&term));
         let shared = shared.plus(if a.without_constant() == shared { b.constant } else { a.constant })?;
         let (a, b) = (self.sub(a, shared)?, self.sub(b, shared)?);
-        let common =
-            [self.content(b), a.constant, b.constant].into_iter().fold(self.content(a), num_integer::gcd).max(1);
+        let common = [self.content(b), a.constant, b.constant].into_iter().fold(self.content(a), gcd).max(1);
         let [a, b] = [a, b].map(|expr| self.map(expr, |coefficient| Some(coefficient / common)));
         let extreme = self.extreme(a?, b?, is_min)?;
         self.add_scaled(shared, extreme, common)

@@ -68,7 +68,9 @@ impl Facts<'_> {
             AtomKind::Given(value) => setting.value(self.kernel, value).map(i128::from),
             AtomKind::Size(object) => setting.extent(self.kernel, object).map(|(_, end)| end.into()),
             AtomKind::Builtin(builtin) => setting.builtin(builtin).map(i128::from),
-            AtomKind::Quotient { of: x, by, .. } => of(x)?.checked_div_euclid(of(by)?),
+            AtomKind::Quotient { of: x, by, bits: 0 } => of(x)?.checked_div_euclid(of(by)?),
+            // Proofs count on its range even where a length of zero makes `n - 1` negative.
+            AtomKind::Quotient { of: x, by, .. } => of(x)?.max(0).checked_div_euclid(of(by)?),
             AtomKind::Remainder { of: x, by, .. } => of(x)?.checked_rem_euclid(of(by)?),
             AtomKind::Truncated { of: x, by, is_remainder: true } => of(x)?.checked_rem(of(by)?),
             AtomKind::Truncated { of: x, by, is_remainder: false } => of(x)?.checked_div(of(by)?),

@@ -56,6 +56,8 @@ pub(super) enum Item {
     Previous(AtomId),
     /// A truth value that a loop carries round, and what it is in this iteration.
     Carried(Value, bool),
+    /// A test that cannot pass, as that before an unrolled loop cannot if the loop is short.
+    Never,
 }
 
 struct TreeNode {
@@ -64,6 +66,7 @@ struct TreeNode {
     /// The signature of the atoms in this and all earlier guards.
     signature: u64,
     marks: GuardMarks,
+    is_unreachable: bool,
 }
 
 /// The marks of the atoms that a guard can eliminate, and of all that it may bring in.
@@ -126,6 +129,10 @@ impl Tree {
         std::iter::successors(self.node(guards), |node| self.node(node.parent)).take(MAX_SEARCHED)
     }
 
+    pub fn is_unreachable(&self, guards: Guards) -> bool {
+        self.node(guards).is_some_and(|node| node.is_unreachable)
+    }
+
     /// The nearest first.
     pub fn items(&self, guards: Guards) -> impl Iterator<Item = Item> {
         self.ancestors(guards).map(|node| node.item)
@@ -163,8 +170,10 @@ impl Facts<'_> {
                 }
                 _ => Default::default(),
             };
-            let above = nodes.get(parent.0.wrapping_sub(1) as usize).map_or(0, |node| node.signature);
-            nodes.push(TreeNode { parent, item, signature: signature | above, marks });
+            let above = nodes.get(parent.0.wrapping_sub(1) as usize);
+            let signature = signature | above.map_or(0, |node| node.signature);
+            let is_unreachable = item == Item::Never || above.is_some_and(|node| node.is_unreachable);
+            nodes.push(TreeNode { parent, item, signature, marks, is_unreachable });
             Guards(nodes.len() as u32)
         })
     }
@@ -195,7 +204,7 @@ impl Facts<'_> {
         let tree = &self.guards;
         let is_kept = |node: &&TreeNode| match node.item {
             Item::Guard(_) => node.marks.limits & reach != 0 || node.marks.reach == 0,
-            Item::Given(..) => false,
+            Item::Given(..) | Item::Never => false,
             Item::Previous(atom) => self.algebra.marks(atom).own & reach != 0,
             Item::Carried(..) => self.algebra.loop_atoms & reach != 0,
         };
@@ -239,6 +248,13 @@ impl Facts<'_> {
             .filter_map(last)
             .filter(|&atom| may_detour || Some(atom) == lead || is_data(atom) && !guard.is_loop_exit)
             .fold(0, |marks, atom| marks | algebra.marks(atom).own)
+    }
+
+    /// A guard that is `expr >= 0` but for a constant that makes it no weaker.
+    pub(super) fn guard_that_says(&self, expr: Expr, guards: Guards) -> Option<GuardId> {
+        let says_it = |guard: &Guard| guard.expr.sum == expr.sum && guard.expr.constant <= expr.constant;
+        let mut about = self.guards.about(guards, self.algebra.lead(expr)?);
+        about.find(|&guard| says_it(&self.guards[guard]) && !self.guards[guard].is_refuted)
     }
 
     /// The inequalities that hold under `guards`, the nearest first.

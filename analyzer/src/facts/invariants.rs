@@ -20,7 +20,7 @@ impl Facts<'_> {
         let is_invariant = |facts: &Self, item| match item {
             Item::Guard(guard) => facts.algebra.rank(facts.guards[guard].expr) < rank,
             Item::Carried(phi, _) => facts.body.block_of(phi) < header,
-            Item::Given(..) | Item::Previous(_) => true,
+            Item::Given(..) | Item::Previous(_) | Item::Never => true,
         };
         let guards = self.merged(on_edge, goal.guards, is_invariant);
         let guards = self.with_carried_in(guards, goal.guards, Edge::Flow(latch, header));

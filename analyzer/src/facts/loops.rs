@@ -96,7 +96,7 @@ impl<'a> Facts<'a> {
         let counter =
             self.algebra.lead(difference).filter(|&lead| self.algebra[lead].kind == AtomKind::Counter(header))?;
         let (step, first) = self.algebra.split(difference, counter);
-        let (step, first) = (step.as_constant()?.abs(), self.algebra.scale(first, -step.constant.signum())?);
+        let (step, first) = (step.as_constant()?.checked_abs()?, self.algebra.scale(first, -step.constant.signum())?);
         let whole =
             self.algebra.without_remainders(first).and_then(|whole| self.algebra.divide_exactly(whole, Expr::of(step)));
         let is_multiple =

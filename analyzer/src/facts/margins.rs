@@ -79,6 +79,9 @@ impl Facts<'_> {
         if self.algebra.range(expr).low >= 0 {
             return Some(Need::NOTHING);
         }
+        if let Some(guard) = self.guard_that_says(expr, guards) {
+            return Some(self.ledger.need(Node::Guard(guard)));
+        }
         let negated = self.algebra.scale(expr, -1)?;
         let bound = self.upper_bound(negated, guards)?;
         let margin = self.algebra.scale(bound.formula, -1)?;

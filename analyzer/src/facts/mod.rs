@@ -27,6 +27,7 @@ mod margins;
 mod monomial;
 mod needs;
 mod ordinary;
+mod pieces;
 mod polynomial;
 mod samples;
 mod searches;
@@ -34,7 +35,7 @@ mod sums;
 mod unrolled;
 mod values;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use assess::{Assessment, Check, Undecided};
 pub use atom::{Atom, AtomKind, Traits};
@@ -76,6 +77,8 @@ pub struct Facts<'a> {
     /// How deep the calls are that compute symbols and guards.
     depth: u32,
     arms: FxHashMap<Value, choices::Arms>,
+    /// The values whose low bits a mask clears, as it does for the trip count of an unrolled loop.
+    rounded_down: FxHashSet<Value>,
     /// The start of each carried value that only shrinks.
     shrinking: FxHashMap<Value, values::Symbol>,
     /// What shows that a margin is never negative in its loop; `None` also while that is being tried.
@@ -113,6 +116,7 @@ impl<'a> Facts<'a> {
             symbols: Vec::with_capacity(body.insts.len() / 2),
             depth: 0,
             arms: FxHashMap::default(),
+            rounded_down: FxHashSet::default(),
             shrinking: FxHashMap::default(),
             invariants: FxHashMap::default(),
             read_sizes: Vec::new(),

@@ -36,6 +36,11 @@ pub struct Algebra {
     draft: Vec<Term>,
 }
 
+/// The greatest common divisor, or half of it where that is 2^63 and so no `i64`.
+pub(super) fn gcd(a: i64, b: i64) -> i64 {
+    num_integer::gcd(a.unsigned_abs(), b.unsigned_abs()).try_into().unwrap_or(1 << 62)
+}
+
 impl Default for Expr {
     fn default() -> Self {
         Self::of(0)
@@ -161,9 +166,9 @@ impl Algebra {
         let mut divisor = 0;
         for term in self.terms(expr) {
             divisor = match divisor {
-                0 => term.coefficient.abs(),
+                0 if term.coefficient > 0 => term.coefficient,
                 _ if divisor.count_ones() == 1 => 1 << (divisor | term.coefficient).trailing_zeros(),
-                _ => num_integer::gcd(divisor, term.coefficient),
+                _ => gcd(divisor, term.coefficient),
             };
         }
         divisor

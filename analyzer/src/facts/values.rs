@@ -227,9 +227,8 @@ impl Facts<'_> {
         let (symbol, width) = (self.symbol(value)?, self.body.width(value));
         let is_complement = |part| matches!(self.body.op(part), Op::Binary(BinaryOp::Xor, ..));
         let is_distance = !is_signed && self.algebra.is_distance(symbol.expr) && self.is_tame(symbol.expr, width);
-        // A limit such as `n + 64` takes the `- 1` into its constant.
-        let is_folded = symbol.expr.constant > 0 && matches!(self.body.op(value), Op::Binary(BinaryOp::Sub, ..));
-        if is_distance && (is_folded || self.body.operands(value).into_iter().any(is_complement)) {
+        let is_difference = matches!(self.body.op(value), Op::Binary(BinaryOp::Sub, ..));
+        if is_distance && (is_difference || self.body.operands(value).into_iter().any(is_complement)) {
             return self.assumed_within(symbol, Interval::of_type(width, false));
         }
         self.interpreted(symbol, width, is_signed)
@@ -308,6 +307,7 @@ impl Facts<'_> {
         use BinaryOp::*;
         let width = self.body.width(a);
         match op {
+            Add if let Some(last) = self.rounded_up_quotient(a, b) => Some(last),
             Add | Sub | Mul => {
                 let (x, y) = (self.symbol(a)?, self.symbol(b)?);
                 let apply = |algebra: &mut Algebra, x, y| match op {

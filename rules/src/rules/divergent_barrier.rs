@@ -1,11 +1,11 @@
-use kscan_analyzer::eval::{Divergence, Run, Sample, Slice, Watch};
+use kscan_analyzer::eval::{Divergence, Fill, Run, Sample, Slice, Watch};
 use kscan_analyzer::facts::{Causes, Dependence};
 use kscan_analyzer::ir::{BarrierKind, Op, Space, Value};
 use kscan_analyzer::kernel::Platform;
 
 use super::About;
 use crate::scan::Scan;
-use crate::search::{AMPLE, Effort, Observation};
+use crate::search::{AMPLE, Effort, Observation, Plan};
 use crate::shapes::Basis;
 use crate::{Level, Rule, Subject, wording};
 
@@ -31,8 +31,8 @@ barrier(CLK_LOCAL_MEM_FENCE);
 ```
 
 It is an error when ids and stated values alone part the workgroup. It is a warning when a guard on a length does,
-even if some lengths divide evenly. An early return before a barrier counts in Vulkan and OpenCL; in PTX, threads that
-exit without meeting another barrier do not.
+even if some lengths divide evenly, or a test of floats that each invocation loads for itself. An early return before a
+barrier counts in Vulkan and OpenCL; in PTX, threads that exit without meeting another barrier do not.
 ",
 };
 
@@ -45,13 +45,13 @@ pub fn check(scan: &mut Scan) {
         return;
     }
     let deciders = kernel.control().all_deciders(blocks);
-    let depends = Dependence::of(
-        kernel,
-        scan.stated,
-        deciders.into_iter().filter_map(|decider| body.blocks[decider].exit.condition()),
-    );
+    let conditions = deciders.iter().filter_map(|&decider| body.blocks[decider].exit.condition());
+    let depends = Dependence::of(kernel, scan.stated, conditions.clone());
     let (Some(size), Some(invocations)) = (scan.usual.workgroup, scan.usual.invocations()) else { return };
-    if (0..3).all(|axis| size[axis] == 1 || depends.local_axes >> axis & 1 == 0) {
+    let is_by_id = (0..3).any(|axis| size[axis] > 1 && depends.local_axes >> axis & 1 != 0);
+    let is_by_value = depends.causes.contains(Causes::DATA)
+        && Dependence::tests_in(kernel, conditions).into_iter().any(|test| compares_floats(scan, test));
+    if !is_by_id && !is_by_value {
         return;
     }
 
@@ -59,7 +59,9 @@ pub fn check(scan: &mut Scan) {
     // Lengths that every workgroup size divides, and then two that none does.
     let lengths =
         [AMPLE, 1, invocations + 1].into_iter().take(if depends.causes.contains(Causes::ARGUMENT) { 3 } else { 1 });
-    for plan in lengths.map(|length| scan.plan(length, Effort::GLANCE)).collect::<Vec<_>>() {
+    let by_id = lengths.filter(|_| is_by_id).map(|length| scan.plan(length, Effort::GLANCE));
+    let by_value = is_by_value.then(|| Plan { fill: Fill::Mixed, ..scan.plan(AMPLE, Effort::GLANCE) });
+    for plan in by_id.chain(by_value).collect::<Vec<_>>() {
         for seen in scan.survey(&slice, &plan, |run| first_fault(scan, run).is_some()) {
             if let Some((barrier, divergence)) = first_fault(scan, &seen.run)
                 && report(scan, &slice, &seen, barrier, divergence).is_some()
@@ -68,6 +70,11 @@ pub fn check(scan: &mut Scan) {
             }
         }
     }
+}
+
+/// Loaded integers may be equal across a workgroup by the host's design. Floats are not.
+fn compares_floats(scan: &Scan, test: Value) -> bool {
+    matches!(scan.kernel.body.op(test), Op::Binary(op, ..) if op.is_float())
 }
 
 /// Once a workgroup has parted, later barriers tell nothing new.
@@ -96,19 +103,25 @@ fn report(scan: &mut Scan, slice: &Slice, seen: &Observation, barrier: Value, di
     let tests = Dependence::tests_before(kernel, body.block_of(barrier))
         .into_iter()
         .map(|test| (test, Dependence::of(kernel, scan.stated, [test])));
-    let parting: Vec<_> = tests.filter(|(_, depends)| depends.local_axes & parted_axes != 0).collect();
+    let may_part =
+        |depends: &Dependence| depends.local_axes & parted_axes != 0 || depends.is_loaded && seen.fill == Fill::Mixed;
+    let parting: Vec<_> = tests.filter(|(_, depends)| may_part(depends)).collect();
     let causes = parting.iter().fold(Causes::empty(), |causes, (_, depends)| causes | depends.causes);
     let has_fault = |run: &Run| first_fault(scan, run).is_some();
+    let may_be_uniform = |(test, depends): &(Value, Dependence)| {
+        depends.causes.intersects(Causes::DATA | Causes::CLAMPED_DATA)
+            && (!compares_floats(scan, *test) || depends.causes.contains(Causes::SUBGROUP_SIZE))
+    };
     let level = match causes {
         _ if parting.is_empty()
-            || causes.intersects(Causes::DATA | Causes::CLAMPED_DATA)
+            || parting.iter().any(may_be_uniform)
             || causes.contains(Causes::SUBGROUP_SIZE | Causes::SPEC) =>
         {
             return None;
         }
         // One subgroup may be the whole workgroup.
         _ if causes.contains(Causes::SUBGROUP_SIZE) && seen.setting.invocations()? <= 64 => return None,
-        _ if causes.is_empty() => Level::Error,
+        _ if causes.is_empty() && seen.fill != Fill::Mixed => Level::Error,
         _ => Level::Warning,
     };
     if scan.shapes.basis == Basis::Guessed && may_be_one_wide(scan, parted_axes) {

@@ -1,4 +1,4 @@
-use kscan_analyzer::eval::{Run, Sample, Slice, Watch};
+use kscan_analyzer::eval::{Followed, Run, Sample, Slice, Watch};
 use kscan_analyzer::facts::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, AccessKind, Space};
 
@@ -59,15 +59,13 @@ pub fn check(scan: &mut Scan, survey: &[Observation]) {
             let values = with_values.get_or_insert_with(|| {
                 Slice::new(scan.kernel, Watch { sharing: true, values: true, ..Watch::default() })
             });
-            let traced = scan.observe(values, &Plan { followed: Some(access), ..seen.plan(Effort::THOROUGH) });
+            let traced = scan
+                .observe(values, &Plan { followed: Some(Followed::Unwritten(access)), ..seen.plan(Effort::THOROUGH) });
             let has_fault = |run: &Run| {
                 let is_other = |(&other, at): (&AccessId, &Sample)| other != access && at.object == sample.object;
-                run.unwritten_and_used.contains_key(&access)
-                    || !run.unwritten.contains_key(&access) && run.unwritten.iter().any(is_other)
+                run.used.is_some() || !run.unwritten.contains_key(&access) && run.unwritten.iter().any(is_other)
             };
-            if let Some(used) =
-                traced.run.unwritten_and_used.get(&access).filter(|_| scan.in_every_shape(values, &traced, has_fault))
-            {
+            if let Some(used) = traced.run.used.as_ref().filter(|_| scan.in_every_shape(values, &traced, has_fault)) {
                 report(scan, level, access, used, &traced);
             }
         }
@@ -94,30 +92,34 @@ fn reach_never_written(scan: &Scan, first: &Observation) -> Option<Observation> 
 fn level(scan: &Scan, read: AccessId, sample: &Sample, seen: &Observation) -> Option<Level> {
     let (kernel, body) = (scan.kernel, &scan.kernel.body);
     let shared_tests = Dependence::tests_before(kernel, body.accesses[read].block);
-    let may_reach = |&store: &AccessId| {
-        let assessment = scan.assessment(store);
-        let range = assessment.offset.map(|offset| scan.facts.algebra.range(offset));
-        let end = assessment.end.and_then(|end| scan.facts.evaluate(end, scan.stated)).or(range
-            .zip(body.constant(body.accesses[store].width))
-            .map(|(range, width)| range.high + i128::from(width)));
+    let may_precede = |&store: &AccessId| {
         let in_one_loop = kernel
             .cfg
             .loops_around(body.accesses[store].block)
             .any(|header| kernel.cfg.loop_contains(header, body.accesses[read].block));
         body.accesses[store].kind == AccessKind::Write
             && (store < read || in_one_loop && sample.iterations.iter().any(|&iteration| iteration > 0))
-            && range.is_none_or(|range| range.low < i128::from(sample.offset) + i128::from(sample.width))
+    };
+    let may_reach = |&store: &AccessId| {
+        let assessment = scan.assessment(store);
+        let range = assessment.offset.map(|offset| scan.facts.algebra.range(offset));
+        let end = assessment.end.and_then(|end| scan.facts.evaluate(end, scan.stated)).or(range
+            .zip(body.constant(body.accesses[store].width))
+            .map(|(range, width)| range.high + i128::from(width)));
+        range.is_none_or(|range| range.low < i128::from(sample.offset) + i128::from(sample.width))
             && end.is_none_or(|end| end > sample.offset.into())
     };
-    let stores: Vec<AccessId> = scan.accesses_of(sample.object?).filter(may_reach).collect();
+    let stores: Vec<AccessId> = scan.accesses_of(sample.object?).filter(may_precede).collect();
     let mut causes = Dependence::of_access(kernel, scan.stated, read, &[]).causes;
     // Where nothing can have written any of it, the index does not matter.
-    if !scan.accesses_of(sample.object?).any(|store| body.accesses[store].kind == AccessKind::Write) {
+    if stores.is_empty() {
         causes = Causes::empty();
-    } else if scan.stated.workgroup.is_none() {
+    }
+    let is_ever_written = scan.accesses_of(sample.object?).any(|store| body.accesses[store].kind == AccessKind::Write);
+    if is_ever_written && scan.stated.workgroup.is_none() {
         causes |= Causes::WORKGROUP_SIZE;
     }
-    for store in stores {
+    for store in stores.into_iter().filter(may_reach) {
         let own_tests = Dependence::tests_before(kernel, body.accesses[store].block)
             .into_iter()
             .filter(|test| !shared_tests.contains(test));

@@ -20,12 +20,13 @@ fn update(register: usize, operation: &'static str, operand: Operand) -> Stateme
 impl Generator {
     /// Leaves its result in the first free register.
     pub fn idiom(&mut self, focus: usize) -> Vec<Statement> {
-        match self.random.u8(..6) {
+        match self.random.u8(..7) {
             0 => self.signed_division(focus),
             1 => self.remainder(focus),
             2 => self.search(),
             3 => self.unrolled_loop(),
             4 => self.rounding_loop(),
+            5 => self.loop_in_pieces(),
             _ => self.clamps(focus),
         }
     }
@@ -91,28 +92,96 @@ impl Generator {
 
     /// `for (i = first; i < n; i += stride)`, with the odd iteration first and the rest two at a time.
     fn unrolled_loop(&mut self) -> Vec<Statement> {
-        let (index, distance, left_over) = (RESULT, A, B);
+        let (index, last, left_over) = (RESULT, A, B);
         let (first, end) = (Register(self.pick(&[0, 3])), Register(self.random.usize(4..FIRST_FREE)));
         let (stride, less) =
             (self.pick(&[Register(2), Constant(1), Constant(8), Constant(3)]), self.pick(&["lt.s32", "lt.u32"]));
         let step = || update(index, "add.s32", stride);
+        let mut loops = self.last_iteration(last, [first, end, stride]);
         let odd = vec![self.store(index), step(), update(left_over, "add.s32", Constant(-1))];
         let pair = vec![self.store(index), step(), self.store(index), step()];
-        let loops = vec![
-            Compute(distance, "xor.b32", first, Constant(-1)),
-            update(distance, "add.s32", end),
-            Compute(left_over, "div.u32", Register(distance), stride),
-            update(left_over, "add.s32", self.about(1)),
+        let odd = Loop { test: Test("ne.s32", Register(left_over), Constant(0)), body: odd, tests_first: false };
+        let is_odd = match self.random.bool() {
+            true => Test("ne.s32", Register(left_over), Constant(0)),
+            false => Test("ne.s32", Register(C), self.about(1)),
+        };
+        loops.extend([
+            Compute(left_over, "add.s32", Register(last), self.about(1)),
             update(left_over, "and.b32", self.about(1)),
+            Compute(C, "and.b32", Register(last), Constant(1)),
             copy(index, first),
-            Loop { test: Test("ne.s32", Register(left_over), Constant(0)), body: odd, tests_first: true },
+            If(is_odd, vec![odd], Vec::new()),
             If(
-                Test(self.pick(&["ge.u32", "ge.u32", "ge.u32", "ne.s32"]), Register(distance), stride),
+                Test(self.pick(&["ge.u32", "ge.u32", "ge.u32", "ne.s32"]), Register(last), self.about(1)),
                 vec![Loop { test: Test(less, Register(index), end), body: pair, tests_first: false }],
                 Vec::new(),
             ),
-        ];
+        ]);
         vec![If(Test(self.pick(&[less, less, less, "ne.s32"]), first, end), loops, Vec::new())]
+    }
+
+    /// The same loop four at a time, then two if there are, then one.
+    fn loop_in_pieces(&mut self) -> Vec<Statement> {
+        let (index, trips, count) = (RESULT, A, B);
+        let (first, end) = (Register(self.pick(&[0, 3, 5])), Register(4));
+        let stride = self.pick(&[Register(2), Constant(1), Constant(1), Constant(8)]);
+        let mut piece = |size| -> Vec<Statement> {
+            (0..size).flat_map(|_| [self.store(index), update(index, "add.s32", stride)]).collect()
+        };
+        let (mut four, two, one) = (piece(4), piece(2), piece(1));
+        four.push(update(count, "add.s32", Constant(-4)));
+        let has_four = match self.random.bool() {
+            true => Test("ge.u32", Register(trips), self.about(4)),
+            false => Test("le.u32", Register(C), self.about(-4)),
+        };
+        let fours = Loop { test: Test("ne.s32", Register(count), Constant(0)), body: four, tests_first: false };
+        let mut loops = self.last_iteration(trips, [first, end, stride]);
+        loops.extend([
+            update(trips, "add.s32", self.about(1)),
+            Compute(C, "sub.s32", Constant(0), Register(trips)),
+            Compute(count, "and.b32", Register(trips), Constant(self.pick(&[-4, -4, 0x7fff_fffc, 0x1fff_fffc, -8]))),
+            copy(index, first),
+            If(has_four, vec![fours], Vec::new()),
+            Compute(count, "and.b32", Register(trips), self.about(3)),
+            If(Test(self.pick(&["ge.u32", "ge.u32", "ne.s32"]), Register(count), self.about(2)), two, Vec::new()),
+            Compute(count, "and.b32", Register(trips), self.about(1)),
+            If(Test("ne.s32", Register(count), self.about(0)), one, Vec::new()),
+        ]);
+        vec![If(Test(self.pick(&["lt.s32", "lt.u32"]), first, end), loops, Vec::new())]
+    }
+
+    /// The ways in which LLVM spells `(end - 1 - first) / stride`.
+    fn last_iteration(&mut self, to: usize, [first, end, stride]: [Operand; 3]) -> Vec<Statement> {
+        let divide = update(to, self.pick(&["div.u32", "div.u32", "div.u32", "div.s32"]), stride);
+        let (most, less) = self.pick(&[("max.s32", "lt.s32"), ("max.u32", "lt.u32"), ("max.u32", "lt.s32")]);
+        match self.random.u8(..4) {
+            0 => vec![Compute(to, "xor.b32", first, Constant(-1)), update(to, "add.s32", end), divide],
+            1 => vec![Compute(to, "add.s32", end, self.about(-1)), update(to, "sub.s32", first), divide],
+            2 => vec![
+                Compute(to, "sub.s32", end, stride),
+                update(to, most, first),
+                update(to, "add.s32", stride),
+                update(to, "add.s32", self.about(-1)),
+                update(to, "sub.s32", first),
+                divide,
+            ],
+            _ => {
+                let (next, more) = (B, C);
+                let has_more = match self.random.bool() {
+                    true => Test(less, Register(next), end),
+                    false => Test("ne.s32", Register(to), self.about(0)),
+                };
+                vec![
+                    Compute(next, "add.s32", first, stride),
+                    Compute(to, most, Register(next), end),
+                    update(to, "sub.s32", Register(next)),
+                    Select(more, has_more, Constant(1), Constant(0)),
+                    update(to, "sub.s32", Register(more)),
+                    divide,
+                    update(to, "add.s32", Register(more)),
+                ]
+            }
+        }
     }
 
     /// A loop that moves on to the next multiple of something.
@@ -134,7 +203,7 @@ impl Generator {
         let test = Test("lt.u32", Register(0), self.fixed());
         vec![
             Compute(A, self.pick(&extremes), Register(focus), self.fixed()),
-            Compute(B, "add.s32", Register(A), self.operand()),
+            Compute(B, self.pick(&["add.s32", "add.s32", "xor.b32"]), Register(A), self.operand()),
             update(B, self.pick(&extremes), self.fixed()),
             If(test, vec![copy(C, Register(A)), copy(A, Register(B))], vec![copy(C, self.fixed())]),
             Select(B, test, Register(B), self.fixed()),

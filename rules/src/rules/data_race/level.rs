@@ -1,8 +1,8 @@
 //! How sure it is that a race in a run on made-up values is one in real launches too.
 
-use kscan_analyzer::eval::{Fill, Race, Slice};
+use kscan_analyzer::eval::{Fill, Followed, Race, Sample, Slice, Watch};
 use kscan_analyzer::facts::{Causes, Dependence};
-use kscan_analyzer::ir::{AccessId, BarrierKind, Body, Op, Scope, Value};
+use kscan_analyzer::ir::{AccessId, BarrierKind, BinaryOp, Body, Op, Scope, Value};
 
 use crate::Level;
 use crate::scan::Scan;
@@ -40,10 +40,13 @@ pub fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen:
     }
     let level = scan.level(causes)?;
     let picked = pair.into_iter().filter(|&access| picks_by_data(scan, access)).count();
-    let is_possible = picked < 2
-        && !pair.into_iter().any(|access| is_only_selected(scan, access))
-        && !may_be_ordered(scan, pair, seen);
-    is_possible.then_some(if is_only_reached || picked > 0 { level.min(Level::Warning) } else { level })
+    ((picked < 2 || is_tally(scan, pair)) && !may_be_ordered(scan, pair, seen)).then_some(())?;
+    match pair.into_iter().zip(&race.samples).find(|&(access, sample)| is_dropped(scan, access, sample, seen)) {
+        Some((read, _)) if scan.is_only_selected(read) => None,
+        // Another invocation in the race may keep its value.
+        dropped if dropped.is_some() || is_only_reached || picked > 0 => Some(level.min(Level::Warning)),
+        _ => Some(level),
+    }
 }
 
 /// Whether ids and counters alone place both accesses, and data only picks who makes them, whatever their ids.
@@ -53,6 +56,29 @@ fn is_only_picked(scan: &Scan, pair: [AccessId; 2]) -> bool {
     let limiting = tests.into_iter().filter(|&test| !compares_values(body, test));
     let addresses = pair.map(|access| body.accesses[access].address);
     !Dependence::of(kernel, scan.stated, limiting.chain(addresses)).causes.intersects(ANY_DATA)
+}
+
+/// Whether one of two accesses stores a sum of what the other reads, as `count += 1` does. That is meant for several
+/// invocations, unless it takes two equal values, which may be a search for the one that holds a maximum.
+fn is_tally(scan: &Scan, pair: [AccessId; 2]) -> bool {
+    let body = &scan.kernel.body;
+    let is_of_pair = |access| pair.contains(&body.access_at(access));
+    let is_read = |value| matches!(body.op(value), Op::Read(access, _) if is_of_pair(access));
+    let stores_sum = |op| match op {
+        Op::Write(access, _, stored) if is_of_pair(access) => {
+            matches!(body.op(stored), Op::Binary(BinaryOp::Add | BinaryOp::FAdd, a, b) if is_read(a) || is_read(b))
+        }
+        _ => false,
+    };
+    let is_match = |test| match body.op(test) {
+        Op::Binary(BinaryOp::Eq | BinaryOp::Ne | BinaryOp::FEq, a, b) => {
+            [a, b].iter().all(|&side| body.insts[side].scope == Scope::Block)
+        }
+        _ => false,
+    };
+    body.insts.values().any(|inst| stores_sum(inst.op))
+        && is_only_picked(scan, pair)
+        && !parting_tests(scan, pair[0]).into_iter().any(is_match)
 }
 
 /// Whether a test is one of floats or of loaded integers, and so holds no id or counter against anything.
@@ -125,13 +151,14 @@ fn picks_by_data(scan: &Scan, access: AccessId) -> bool {
     parting_tests(scan, access).into_iter().any(is_picking)
 }
 
-/// Whether all that a read gives goes into selects, which may be there to drop it. Compilers load ahead of a test.
-fn is_only_selected(scan: &Scan, access: AccessId) -> bool {
-    let (body, inst) = (&scan.kernel.body, scan.kernel.body.accesses[access].inst);
-    let is_read = |value| matches!(body.op(value), Op::Read(of, _) if of == inst);
-    let mut users =
-        body.insts.keys().filter(|&user| user > inst && body.operands(user).into_iter().any(is_read)).peekable();
-    users.peek().is_some() && users.all(|user| matches!(body.op(user), Op::Select(..)))
+/// Whether the invocation drops what it read in a race. Compilers load ahead of a test.
+fn is_dropped(scan: &Scan, read: AccessId, sample: &Sample, seen: &Observation) -> bool {
+    !scan.kernel.body.accesses[read].writes() && {
+        let slice = Slice::new(scan.kernel, Watch { sharing: true, values: true, ..Watch::default() });
+        let followed = Some(Followed::Once(read, sample.clone()));
+        let run = scan.observe(&slice, &Plan { followed, ..seen.plan(Effort::THOROUGH) }).run;
+        run.used.is_none()
+    }
 }
 
 /// Whether a barrier between the two was passed over only because of a value that the run chose.

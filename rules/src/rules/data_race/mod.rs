@@ -35,8 +35,10 @@ barrier();
 ```
 
 It is an error at a stated workgroup size. It is a warning at a size that the kernel's bounds, default constants or
-arrays suggest, and where an unstated length decides only how many invocations take part. An index from loaded data
-gives a warning if there are more invocations than places, or if it reads a table that others are still filling.
+arrays suggest, and where an unstated length decides only how many invocations or iterations take part. An index from
+loaded data gives a warning if there are more invocations than places, or if it reads a table that others are still
+filling. So does a test of loaded values that decides one of the two accesses, as in a sort, or both halves of
+`count += 1`.
 
 Two atomics do not race, nor do writes of the same value. A race within one subgroup is a note, as it is safe where
 that runs in lockstep.
@@ -48,9 +50,9 @@ const MAX_JUDGED: usize = 12;
 
 pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
     let mut judged = Default::default();
-    let varied = hides_accesses(scan, &survey[0].run)
-        .then(|| scan.observe(slice, &Plan { fill: Fill::Varied, ..survey[0].plan(Effort::GLANCE) }));
-    for seen in survey.iter().chain(&varied) {
+    let mixed = hides_accesses(scan, &survey[0].run)
+        .then(|| scan.observe(slice, &Plan { fill: Fill::Mixed, ..survey[0].plan(Effort::GLANCE) }));
+    for seen in survey.iter().chain(&mixed) {
         let known = scan.findings.len();
         judge(scan, slice, seen, &mut judged);
         // A tree of steps starts among neighbours, and leaves the subgroup later than a glance goes.

@@ -31,7 +31,8 @@ pub enum Evidence {
     LengthUnused { length: String, object: ObjectId, offset: u32, width: u8 },
 }
 
-/// A test that `index < length + slack`, where the index grows with the launch and the length is one argument.
+/// A test that `index < length + slack`, where the index grows with the launch and the length is one argument,
+/// or for a slack of one a product of arguments.
 #[derive(Clone, Copy, PartialEq)]
 struct Limit {
     index: Expr,
@@ -109,13 +110,17 @@ fn limit(scan: &mut Scan, margin: Expr, test: Value) -> Option<Limit> {
     let negated = algebra.varying(margin);
     let (index, length) = (algebra.scale(negated, -1)?, algebra.sub(margin, negated)?.without_constant());
     let is_size = |atom| matches!(algebra[atom].kind, AtomKind::Size(_));
-    let is_argument = match algebra.kind(length)? {
+    let is_argument = |atom| match algebra[atom].kind {
         AtomKind::Given(value) => matches!(scan.kernel.body.op(value), Op::Input(..)),
         // The length of a runtime array.
         AtomKind::Quotient { of, .. } => algebra.atoms_of(of).all(is_size),
         _ => false,
     };
-    (is_argument && algebra.range(index).low >= 0).then_some(Limit { index, length, slack: margin.constant + 1, test })
+    let is_length =
+        matches!(algebra.terms(length), [term] if term.coefficient == 1) && algebra.atoms_of(length).all(is_argument);
+    // A batch is often a product of two, of which the rest of the kernel guards only one.
+    let is_length = is_length && (algebra.as_atom(length).is_some() || margin.constant == 0);
+    (is_length && algebra.range(index).low >= 0).then_some(Limit { index, length, slack: margin.constant + 1, test })
 }
 
 fn candidate(
