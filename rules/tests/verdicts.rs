@@ -216,3 +216,15 @@ fn a_factor_at_the_limit_of_its_type_leaves_an_access_undecided() {
     let scaled = "cvt.u64.u32 %d0, %t; mad.lo.s64 %at, %d0, -9223372036854775808, %a; st.global.u8 [%at], 0;";
     assert_eq!(clauses(scaled), None);
 }
+
+#[test]
+fn a_slot_for_each_group_of_lanes_is_aligned_where_the_first_lane_stores() {
+    let stored_by = |lane| {
+        clauses(&format!(
+            "and.b32 %r0, %t, 15; setp.ne.u32 %p, %r0, {lane}; @%p ret;
+            shr.u32 %r1, %t, 2; mad.wide.u32 %at, %r1, 1, %a; st.global.u32 [%at], 0;"
+        ))
+    };
+    assert_eq!(stored_by(0).unwrap(), ["a >= 8 bytes"]);
+    assert_eq!(stored_by(5), None);
+}

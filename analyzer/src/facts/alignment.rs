@@ -4,12 +4,13 @@ use smallvec::SmallVec;
 
 use super::Facts;
 use super::assess::{Check, Way};
-use super::atom::Traits;
+use super::atom::{AtomKind, Traits};
+use super::guards::Item;
 use super::monomial::{Monomial, Term};
 use super::needs::{Basis, Condition, Need, Node};
 use super::polynomial::{Expr, Terms};
 use super::values::Symbol;
-use crate::ir::{Access, BinaryOp, ObjectId, ObjectKind, Op, UnaryOp, Value};
+use crate::ir::{Access, AccessId, BinaryOp, ObjectId, ObjectKind, Op, UnaryOp, Value};
 
 /// What the launch file's buffers are aligned to, and its local arguments unless they are packed.
 const ALLOCATION_ALIGNMENT: u32 = 256;
@@ -39,6 +40,33 @@ impl Facts<'_> {
         let open =
             self.algebra.filter(expr, |algebra, term| algebra.term_trailing_zeros(term) < alignment.trailing_zeros());
         open.plus(expr.constant.rem_euclid(alignment.into()))
+    }
+
+    /// Where `id % 32 == 0`, compilers write `4 * (id / 32)` as `id / 8`. This gives the offset its alignment back.
+    pub(super) fn with_exact_quotient(&mut self, access: AccessId, offset: Symbol) -> Option<Symbol> {
+        let access = &self.body.accesses[access];
+        let unaligned = |term: &Term| {
+            let atom = term.monomial.as_atom().filter(|_| term.coefficient % i64::from(access.alignment) != 0)?;
+            let AtomKind::Quotient { of, by, .. } = self.algebra[atom].kind else { return None };
+            Some((atom, of, by.as_constant()?))
+        };
+        let (atom, dividend, divisor) = self.algebra.terms(offset.expr).iter().find_map(unaligned)?;
+        let guards = self.guards_of(access.block);
+        let guards: SmallVec<[Item; 16]> = self.guards.items(guards).collect();
+        guards.into_iter().find_map(|item| {
+            let Item::Guard(guard) = item else { return None };
+            let (algebra, margin) = (&mut self.algebra, self.guards[guard].expr);
+            let zero = algebra.scale(margin, -1)?;
+            let AtomKind::Remainder { by, needs, .. } = algebra.kind(zero)? else { return None };
+            let times = by.as_constant().filter(|by| by % divisor == 0)? / divisor;
+            (algebra.remainder(dividend, by, needs)? == zero).then_some(())?;
+            let exact = algebra.quotient(dividend, by).and_then(|whole| algebra.scale(whole, times))?;
+            let (expr, guard) = (algebra.substitute(offset.expr, atom, exact)?, self.ledger.need(Node::Guard(guard)));
+            Some(Symbol {
+                expr,
+                needs: [needs, guard].into_iter().fold(offset.needs, |all, need| self.ledger.both(all, need)),
+            })
+        })
     }
 
     pub(super) fn check_alignment(&mut self, Way { access: id, object, offset, edges }: Way) -> Option<Check> {

@@ -132,7 +132,8 @@ impl Facts<'_> {
     pub(super) fn offset_in(&mut self, access: AccessId, object: ObjectId, address: Symbol) -> Option<Symbol> {
         let base = self.symbol(self.body.objects[object].base)?;
         let offset = self.combined(address, base, |algebra, address, base| algebra.sub(address, base))?;
-        self.reduced(offset, self.body.width(self.body.accesses[access].address))
+        let offset = self.reduced(offset, self.body.width(self.body.accesses[access].address))?;
+        Some(self.with_exact_quotient(access, offset).unwrap_or(offset))
     }
 
     /// What holds at an access whose pointer came by some edges.
