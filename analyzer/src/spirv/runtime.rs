@@ -2,13 +2,15 @@
 
 use spirv::{BuiltIn, OpenclStd100Op};
 
-use crate::ir::BinaryOp;
+use crate::ir::{AccessKind, BinaryOp};
 use crate::names::base_name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Import {
     Builtin(BuiltIn),
     Barrier,
+    /// One of OpenCL 1.2's, which LLVM's own back end leaves as calls.
+    Atomic(AccessKind),
     Integer(BinaryOp),
     SaturatingSubtract,
     Supplied,
@@ -28,6 +30,7 @@ pub(super) fn classify(symbol: &str) -> Import {
     if let Some(builtin) = name.strip_prefix("__spirv_BuiltIn").and_then(|builtin| builtin.parse().ok()) {
         return Import::Builtin(builtin);
     }
+    let operation = name.strip_prefix("atomic_").or_else(|| name.strip_prefix("atom_"));
     match name
         .strip_prefix("llvm.")
         .map_or(name, |intrinsic| intrinsic.rsplit_once('.').map_or(intrinsic, |(stem, _)| stem))
@@ -45,6 +48,8 @@ pub(super) fn classify(symbol: &str) -> Import {
         "smin" => Import::Integer(BinaryOp::SMin),
         "smax" => Import::Integer(BinaryOp::SMax),
         "usub.sat" => Import::SaturatingSubtract,
+        _ if operation == Some("xchg") => Import::Atomic(AccessKind::Write),
+        _ if matches!(operation, Some("inc" | "dec" | "min" | "max")) => Import::Atomic(AccessKind::Update),
         _ if is_supplied(name) => Import::Supplied,
         _ => Import::Undefined,
     }
@@ -69,6 +74,7 @@ mod tests {
     fn tells_a_runtime_function_from_a_missing_one() {
         assert_eq!(classify("_Z13get_global_idj"), Import::Builtin(BuiltIn::GlobalInvocationId));
         assert_eq!(classify("llvm.usub.sat.i32"), Import::SaturatingSubtract);
+        assert_eq!(classify("_Z10atomic_incPU3AS3Vj"), Import::Atomic(AccessKind::Update));
         for supplied in ["sinf", "cexpf", "_Z10atomic_addPU3AS1Vii", "__devicelib_assert_fail", "memcpy"] {
             assert_eq!(classify(supplied), Import::Supplied, "{supplied}");
         }
