@@ -16,6 +16,8 @@ use crate::{Finding, Label, Level, Replay, Rule, Subject, Witness, wording};
 
 /// The most values that a witness lists.
 const MAX_VALUES: usize = 8;
+/// Compilers do not unroll a loop with more accesses than this.
+const MAX_COPY_DISTANCE: usize = 256;
 
 pub struct Scan<'a> {
     pub module: &'a Module<'a>,
@@ -84,6 +86,11 @@ impl<'a> Scan<'a> {
         self.kernel.body.accesses.keys()
     }
 
+    /// Those that may be copies of one access in an unrolled loop, the nearest first.
+    pub fn accesses_before(&self, access: AccessId) -> impl Iterator<Item = AccessId> + use<> {
+        (0..access.index()).rev().take(MAX_COPY_DISTANCE).map(AccessId::new)
+    }
+
     pub fn object(&self, access: AccessId) -> Option<ObjectId> {
         self.kernel.body.accesses[access].object
     }
@@ -105,7 +112,9 @@ impl<'a> Scan<'a> {
     /// The unstated things that decide how large an access's object is, and where it goes: in `sample`, or ever.
     pub fn causes(&self, access: AccessId, sample: Option<&Sample>) -> Causes {
         let size = self.object(access).and_then(|object| self.kernel.body.objects[object].size);
-        let iterations = sample.filter(|_| !self.may_be_unrolled(access)).map_or(&[][..], |sample| &sample.iterations);
+        let iterations = sample
+            .filter(|sample| !sample.iterations.is_empty() && !self.may_be_unrolled(access))
+            .map_or(&[][..], |sample| &sample.iterations);
         let mut address = Dependence::of_access(self.kernel, self.stated, access, iterations);
         // Every workgroup has a first invocation.
         if sample.is_some_and(|sample| sample.local_id == [0; 3]) && !address.is_shaped {
@@ -131,7 +140,7 @@ impl<'a> Scan<'a> {
             (accesses[other].object, accesses[other].kind) == (accesses[access].object, accesses[access].kind)
                 && (in_loop(other) == in_loop(access) || peeled(other) == own)
         };
-        self.accesses().take_while(|&other| other < access).any(is_copy)
+        self.accesses_before(access).any(is_copy)
     }
 
     /// Whether all that comes of a read goes into selects, which may be there to drop it.

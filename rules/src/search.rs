@@ -129,25 +129,25 @@ impl Scan<'_> {
 
     /// Empty buffers send many kernels straight to their end. If they kept `seen` from a barrier: a run on other data.
     pub fn second_look(&self, slice: &Slice, seen: &Observation, effort: Effort) -> Option<Observation> {
-        let (kernel, body) = (self.kernel, &self.kernel.body);
-        let mut before_barrier = vec![false; body.blocks.len()];
-        for (_, block) in kernel.barriers() {
-            let mut dominators = std::iter::successors(Some(block), |&block| kernel.cfg.dominator(block));
-            dominators.any(|block| std::mem::replace(&mut before_barrier[block.index()], true));
-        }
-        let hides_barrier = |&&(branch, never): &&(BlockId, BlockId)| {
-            before_barrier[never.index()]
-                && kernel.cfg.predecessors(never).iter().all(|&from| from == branch || from >= never)
-        };
-        let tests = seen
-            .run
-            .one_sided
-            .iter()
-            .filter(hides_barrier)
-            .filter_map(|&(branch, _)| body.blocks[branch].exit.condition());
+        let kernel = self.kernel;
+        let tests = self.turned_away(&seen.run, kernel.barriers().map(|(_, block)| block));
         let is_for_data =
             seen.fill != Fill::Rising && Dependence::of_data(kernel, self.stated, tests).causes.contains(Causes::DATA);
         is_for_data.then(|| self.observe(slice, &Plan { fill: Fill::Rising, ..seen.plan(effort) }))
+    }
+
+    /// The conditions that kept all of a run from some of `blocks`.
+    pub fn turned_away(&self, run: &Run, blocks: impl Iterator<Item = BlockId>) -> Vec<Value> {
+        let (cfg, body) = (&self.kernel.cfg, &self.kernel.body);
+        let mut is_on_the_way = vec![false; body.blocks.len()];
+        for block in blocks.filter(|_| !run.one_sided.is_empty()) {
+            let mut dominators = std::iter::successors(Some(block), |&block| cfg.dominator(block));
+            dominators.any(|block| std::mem::replace(&mut is_on_the_way[block.index()], true));
+        }
+        let hides = |&&(branch, never): &&(BlockId, BlockId)| {
+            is_on_the_way[never.index()] && cfg.predecessors(never).iter().all(|&from| from == branch || from >= never)
+        };
+        run.one_sided.iter().filter(hides).filter_map(|&(branch, _)| body.blocks[branch].exit.condition()).collect()
     }
 
     /// Whether a fault that `seen` has is also there in every other shape that the kernel may be launched in.

@@ -273,8 +273,19 @@ impl Rebuilder<'_> {
         self.builder.push(Op::Phi(list), width, Scope::Block)
     }
 
+    /// The loop that ends last comes first, so that the definitions after each loop can be dropped for good.
     fn close_phis(&mut self) {
-        for (phi, block, merged) in std::mem::take(&mut self.open_phis) {
+        let mut phis = std::mem::take(&mut self.open_phis);
+        phis.sort_by_key(|&(_, header, _)| self.cfg.loop_end(header));
+        for (phi, block, merged) in phis.into_iter().rev() {
+            if let Merged::Variable(variable) = merged {
+                let latest = &mut self.latest[variable.index()];
+                while let Some(definition) = latest.map(|index| &self.definitions[index as usize])
+                    && Some(definition.block) > self.cfg.loop_end(block)
+                {
+                    *latest = definition.previous;
+                }
+            }
             let operands = self.phi_operands(block, merged);
             self.builder.body.insts[phi].op = Op::Phi(self.builder.body.new_list(&operands));
         }

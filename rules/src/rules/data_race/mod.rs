@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use kscan_analyzer::eval::{Fill, Race, Run, Slice, Watch};
 use kscan_analyzer::facts::{Causes, Dependence};
-use kscan_analyzer::ir::{AccessId, BlockId, Space, SpecId};
+use kscan_analyzer::ir::{AccessId, Space, SpecId};
 
 use self::level::{compares_values, level};
 use super::About;
@@ -65,17 +65,10 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
 /// Whether equal values kept a run from an access to workgroup memory, as they do in a sort or a search for a maximum.
 fn hides_accesses(scan: &Scan, run: &Run) -> bool {
     let (kernel, body) = (scan.kernel, &scan.kernel.body);
-    let hides = |&(branch, never): &(BlockId, BlockId)| {
-        let tests = Dependence::tests_in(kernel, body.blocks[branch].exit.condition());
-        let is_behind = |access| {
-            kernel.space(access) == Space::Workgroup && kernel.cfg.dominates(never, body.accesses[access].block)
-        };
-        let of_values = tests.into_iter().filter(|&test| compares_values(body, test));
-        kernel.cfg.predecessors(never) == [branch]
-            && Dependence::of_data(kernel, scan.stated, of_values).causes.contains(Causes::DATA)
-            && scan.accesses().any(is_behind)
-    };
-    run.one_sided.iter().any(hides)
+    let shared = scan.accesses().filter(|&access| kernel.space(access) == Space::Workgroup);
+    let conditions = scan.turned_away(run, shared.map(|access| body.accesses[access].block));
+    let tests = Dependence::tests_in(kernel, conditions).into_iter().filter(|&test| compares_values(body, test));
+    Dependence::of_data(kernel, scan.stated, tests).causes.contains(Causes::DATA)
 }
 
 fn judge(scan: &mut Scan, slice: &Slice, seen: &Observation, judged: &mut [Vec<[AccessId; 2]>; 2]) {

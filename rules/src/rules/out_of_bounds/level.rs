@@ -81,11 +81,11 @@ pub fn may_be_counted_out(scan: &Scan, access: AccessId) -> bool {
     let open_tests = |access: AccessId| -> Vec<Value> {
         Dependence::tests_before(kernel, body.accesses[access].block).into_iter().filter(is_open).collect()
     };
-    let before = scan.accesses().take_while(|&other| other < access).filter(|&other| shape(other) == shape(access));
-    before.last().is_some_and(|before| {
+    let own = open_tests(access);
+    let mut before = scan.accesses_before(access).filter(|_| !own.is_empty());
+    before.find(|&other| shape(other) == shape(access)).is_some_and(|before| {
         let earlier = open_tests(before);
-        (!earlier.is_empty() || scan.is_only_selected(before))
-            && open_tests(access).iter().any(|test| !earlier.contains(test))
+        own.iter().any(|test| !earlier.contains(test)) && (!earlier.is_empty() || scan.is_only_selected(before))
     })
 }
 
