@@ -5,6 +5,9 @@ use kscan_rules::Level::{Error, Warning};
 use kscan_rules::Rule::{DataRace, DivergentBarrier, OutOfBounds, UnguardedIndex, UninitializedRead};
 use kscan_rules::{Level, Options, Rule, scan_kernel};
 
+/// Gives `%r0` the word of the buffer that belongs to the invocation.
+const LOAD: &str = "mad.wide.u32 %own, %t, 4, %out; ld.global.u32 %r0, [%own];";
+
 /// The errors and warnings of a kernel with the directive `size`, and a workgroup array of `words` words.
 ///
 /// `%t` is the local id. `WRITE x` and `READ x` go to word `x` of the array, `%x` is what was read, and `KEEP` uses it.
@@ -72,7 +75,7 @@ fn a_pointer_that_is_rounded_up_still_points_into_its_array() {
 
 #[test]
 fn a_write_that_data_picks_races_with_a_read_by_all() {
-    let picked = "mad.wide.u32 %own, %t, 4, %out; ld.global.u32 %r0, [%own]; setp.ne.u32 %p, %r0, 0; @%p bra JOIN;";
+    let picked = format!("{LOAD} setp.ne.u32 %p, %r0, 0; @%p bra JOIN;");
     let code = |barrier| format!("WRITE %t; bar.sync 0; {picked} WRITE 0; JOIN: {barrier} READ 0; KEEP;");
     assert_eq!(findings(".reqntid 64", 64, &code("bar.sync 0;")), []);
     assert!(matches!(findings(".reqntid 64", 64, &code("mov.u32 %r1, 0;"))[..], [(DataRace, _)]));
@@ -115,8 +118,7 @@ fn repeated(limit: &str, body: &str) -> String {
 
 #[test]
 fn a_race_that_equal_values_would_hide_is_a_warning() {
-    let load = "mad.wide.u32 %own, %t, 4, %out; ld.global.u32 %x, [%own]; mad.lo.s32 %at, %t, 4, %tile;
-        st.shared.u32 [%at], %x; bar.sync 0;";
+    let load = format!("{LOAD} mad.lo.s32 %at, %t, 4, %tile; st.shared.u32 [%at], %r0; bar.sync 0;");
     let step = |barrier| {
         format!(
             "shr.u32 %r0, 64, %r3; setp.ge.u32 %p, %t, %r0; @%p bra JOIN; READ %t; mov.u32 %r1, %x;
@@ -157,8 +159,6 @@ fn a_loop_that_was_unrolled_past_a_small_array_is_no_fault() {
     assert_eq!(unrolled(0), []);
     assert_eq!(unrolled(1), [(OutOfBounds, Error)]);
 }
-
-const LOAD: &str = "mad.wide.u32 %own, %t, 4, %out; ld.global.u32 %r0, [%own];";
 
 #[test]
 fn a_guard_on_loaded_data_that_is_off_by_one_is_a_warning() {

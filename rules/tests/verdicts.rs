@@ -48,16 +48,22 @@ fn a_binary_search_stays_inside_what_it_searches() {
     assert_needs(search, &["a >= 4 * n bytes"]);
 }
 
-#[test]
-fn a_loop_that_was_unrolled_by_its_trip_count_needs_no_more_than_its_length() {
-    let unrolled = "setp.ge.s32 %p, %t, %n; @%p ret;
-        not.b32 %r0, %t; add.s32 %r0, %r0, %n; shr.u32 %r1, %r0, 5; add.s32 %r1, %r1, 1; and.b32 %r1, %r1, 1;
-        mad.lo.s32 %r2, %r1, 32, %t;
+/// A loop from `%t` in steps of 32, two at a time. `start` puts its limit in `%r7`, and `limit - 1 - %t` in `%r0`.
+fn in_pairs(start: &str) -> String {
+    format!(
+        "{start} setp.ge.s32 %p, %t, %r7; @%p ret;
+        shr.u32 %r1, %r0, 5; add.s32 %r1, %r1, 1; and.b32 %r1, %r1, 1; mad.lo.s32 %r2, %r1, 32, %t;
         setp.lt.u32 %p, %r0, 32; @%p ret;
         TOP: add.s32 %r3, %r2, 32;
         STORE %r3
-        add.s32 %r2, %r2, 64; setp.lt.s32 %p, %r2, %n; @%p bra TOP;";
-    assert_needs(unrolled, &["a >= 4 * n bytes"]);
+        add.s32 %r2, %r2, 64; setp.lt.s32 %p, %r2, %r7; @%p bra TOP;"
+    )
+}
+
+#[test]
+fn a_loop_that_was_unrolled_by_its_trip_count_needs_no_more_than_its_length() {
+    let unrolled = in_pairs("mov.u32 %r7, %n; not.b32 %r0, %t; add.s32 %r0, %r0, %n;");
+    assert_needs(&unrolled, &["a >= 4 * n bytes"]);
 }
 
 #[test]
@@ -140,14 +146,8 @@ fn padding_that_depends_on_where_an_array_lies_needs_room() {
 
 #[test]
 fn an_unrolled_loop_is_followed_where_its_limit_has_a_constant() {
-    let unrolled = "add.s32 %r7, %n, 64; setp.ge.s32 %p, %t, %r7; @%p ret;
-        add.s32 %r0, %n, 63; sub.s32 %r0, %r0, %t; shr.u32 %r1, %r0, 5; add.s32 %r1, %r1, 1; and.b32 %r1, %r1, 1;
-        mad.lo.s32 %r2, %r1, 32, %t;
-        setp.lt.u32 %p, %r0, 32; @%p ret;
-        TOP: add.s32 %r3, %r2, 32;
-        STORE %r3
-        add.s32 %r2, %r2, 64; setp.lt.s32 %p, %r2, %r7; @%p bra TOP;";
-    assert_needs(unrolled, &["a >= 4 * n + 256 bytes"]);
+    let unrolled = in_pairs("add.s32 %r7, %n, 64; add.s32 %r0, %n, 63; sub.s32 %r0, %r0, %t;");
+    assert_needs(&unrolled, &["a >= 4 * n + 256 bytes"]);
 }
 
 #[test]

@@ -63,7 +63,8 @@ pub struct Run {
     pub host: BTreeMap<AccessId, Sample>,
     /// Reads of workgroup memory that nothing had written.
     pub unwritten: BTreeMap<AccessId, Sample>,
-    /// The followed read, if its value reached memory outside the workgroup, an address or a branch.
+    /// The followed read, if its value reached global memory, an address or a branch. For [`Followed::Once`], a store
+    /// to workgroup memory counts too.
     pub used: Option<Sample>,
     /// By the earlier and the later access.
     pub races: BTreeMap<(AccessId, AccessId), Race>,

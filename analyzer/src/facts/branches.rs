@@ -40,9 +40,9 @@ impl Facts<'_> {
                 _ => inherited,
             };
             self.guards.of_block[block.index()] = Some(guards);
-            if let Some(rounds) = cfg.loop_end(block).and_then(|_| self.rounds_to_come(block)) {
+            if let Some(room) = cfg.loop_end(block).and_then(|_| self.room_after_round(block)) {
                 let test = Test { continues: Some(block), ..Test::default() };
-                self.guards.of_block[block.index()] = Some(self.with_guard(guards, rounds, None, test));
+                self.guards.of_block[block.index()] = Some(self.with_guard(guards, room, None, test));
             }
         }
         self.guards.of_block[block.index()].unwrap_or_default()

@@ -21,6 +21,7 @@ bitflags! {
         const DATA = 1 << 5;
         /// Data whose range the kernel itself sets, by a mask, a clamp or the sign of a byte.
         const CLAMPED_DATA = 1 << 6;
+        const ANY_DATA = Self::DATA.bits() | Self::CLAMPED_DATA.bits();
     }
 }
 

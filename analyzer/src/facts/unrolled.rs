@@ -138,8 +138,9 @@ impl Facts<'_> {
         Some(Symbol { expr: trips, needs: self.ledger.both(left_over.needs, runs) })
     }
 
-    /// A margin that is never negative in the loop which runs several iterations at a time: its rounds to come.
-    pub(super) fn rounds_to_come(&mut self, header: BlockId) -> Option<Symbol> {
+    /// A margin that is never negative in the loop which runs several iterations at a time: how far the last of them
+    /// is from the limit.
+    pub(super) fn room_after_round(&mut self, header: BlockId) -> Option<Symbol> {
         let own = self.loop_at(header);
         let latch = own.cfg.loop_end(header).filter(|_| own.cfg.latches(header).count() == 1)?;
         let (test, stays) = own.test_in(latch)?;

@@ -109,7 +109,7 @@ fn report(scan: &mut Scan, slice: &Slice, seen: &Observation, barrier: Value, di
     let causes = parting.iter().fold(Causes::empty(), |causes, (_, depends)| causes | depends.causes);
     let has_fault = |run: &Run| first_fault(scan, run).is_some();
     let may_be_uniform = |(test, depends): &(Value, Dependence)| {
-        depends.causes.intersects(Causes::DATA | Causes::CLAMPED_DATA)
+        depends.causes.intersects(Causes::ANY_DATA)
             && (!compares_floats(scan, *test) || depends.causes.contains(Causes::SUBGROUP_SIZE))
     };
     let level = match causes {

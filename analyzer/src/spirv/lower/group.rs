@@ -138,7 +138,8 @@ impl Lowerer<'_> {
             }
             Import::Barrier => self.barrier(Some(Scope::Workgroup), true),
             Import::Atomic(kind) => {
-                let sources = self.atomic_access(inst.word(3), kind, inst.word(0), inst.words_from(4));
+                let pointer = self.pointer(inst.word(3));
+                let sources = self.atomic_access(&pointer, kind, inst.word(0), inst.words_from(4));
                 self.define_foreign(inst, &sources);
             }
             Import::Integer(op) => self.binary(inst, arguments, op),

@@ -213,27 +213,34 @@ impl Lowerer<'_> {
     fn atomic(&mut self, inst: Instruction, kind: AccessKind) {
         let has_result = kind != AccessKind::Write;
         let first = if has_result { 2 } else { 0 };
-        let type_id = match (self.pointer(inst.word(first)).pointee, has_result) {
+        let pointer = self.pointer(inst.word(first));
+        let type_id = match (pointer.pointee, has_result) {
             (0, true) => inst.word(0),
             (0, false) => self.module.type_of(inst.word(3)),
             (pointee, _) => pointee,
         };
         // An exchange whose old value is dropped is how some languages spell an atomic store.
         let kind = if inst.is(SpvOp::AtomicExchange) { AccessKind::Write } else { kind };
-        let sources = self.atomic_access(inst.word(first), kind, type_id, inst.words_from(first + 3));
+        let sources = self.atomic_access(&pointer, kind, type_id, inst.words_from(first + 3));
         if has_result {
             self.define_foreign(inst, &sources);
         }
     }
 
     /// Gives what the result of an atomic comes from.
-    pub(super) fn atomic_access(&mut self, pointer: u32, kind: AccessKind, type_id: u32, operands: &[u32]) -> Leaves {
-        let (pointer, operands) = (self.pointer(pointer), self.all_values(operands.iter().copied()));
+    pub(super) fn atomic_access(
+        &mut self,
+        pointer: &Pointer,
+        kind: AccessKind,
+        type_id: u32,
+        operands: &[u32],
+    ) -> Leaves {
+        let operands = self.all_values(operands.iter().copied());
         self.builder.effect(&operands);
         if pointer.path.is_untracked {
             return operands;
         }
-        let access = NewAccess { is_atomic: true, ..self.typed_access(&pointer, kind, type_id, None) };
+        let access = NewAccess { is_atomic: true, ..self.typed_access(pointer, kind, type_id, None) };
         Leaves::from_slice(&[self.builder.access(access)])
     }
 

@@ -14,7 +14,6 @@ const FEWEST: u64 = 2;
 const EARLY: u64 = 2;
 /// How many instructions may lie between a load and the test of its value.
 const MAX_TEST_DEPTH: u32 = 4;
-const ANY_DATA: Causes = Causes::DATA.union(Causes::CLAMPED_DATA);
 
 pub fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen: &Observation) -> Option<Level> {
     let mut causes = pair.into_iter().fold(Causes::empty(), |causes, access| {
@@ -22,7 +21,7 @@ pub fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen:
     });
     // Loaded indices may all differ, unless there are more invocations than places for them.
     let places = race.samples[1].end.map(|end| end as u64 / race.samples[1].width.max(1));
-    if causes.intersects(ANY_DATA) {
+    if causes.intersects(Causes::ANY_DATA) {
         let is_crowded = places.is_some_and(|places| places < race.participants.into());
         let races_on_any_data = pair.iter().all(|&access| is_unconditional_on_data(scan, access))
             && (is_crowded || reads_table_being_filled(scan, slice, pair, seen));
@@ -55,7 +54,7 @@ fn is_only_picked(scan: &Scan, pair: [AccessId; 2]) -> bool {
     let tests = Dependence::tests_before_any(kernel, pair.map(|access| body.accesses[access].block));
     let limiting = tests.into_iter().filter(|&test| !compares_values(body, test));
     let addresses = pair.map(|access| body.accesses[access].address);
-    !Dependence::of(kernel, scan.stated, limiting.chain(addresses)).causes.intersects(ANY_DATA)
+    !Dependence::of(kernel, scan.stated, limiting.chain(addresses)).causes.intersects(Causes::ANY_DATA)
 }
 
 /// Whether one of two accesses stores a sum of what the other reads, as `count += 1` does. That is meant for several
@@ -121,7 +120,7 @@ fn races_at_any_length(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &R
 
 /// Whether a read at a loaded index meets a write at a computed one, at both ends of the index's range and between.
 fn reads_table_being_filled(scan: &Scan, slice: &Slice, [write, read]: [AccessId; 2], seen: &Observation) -> bool {
-    let is_computed = !Dependence::of_access(scan.kernel, scan.stated, write, &[]).causes.intersects(ANY_DATA);
+    let is_computed = !Dependence::of_access(scan.kernel, scan.stated, write, &[]).causes.intersects(Causes::ANY_DATA);
     let races_with = |word| {
         let run = scan.observe(slice, &Plan { fill: Fill::Word(word), ..seen.plan(Effort::GLANCE) }).run;
         run.races.iter().any(|(&(_, later), race)| later == read && !race.is_lockstep)
@@ -139,14 +138,14 @@ fn parting_tests(scan: &Scan, access: AccessId) -> Vec<Value> {
 }
 
 fn is_unconditional_on_data(scan: &Scan, access: AccessId) -> bool {
-    !Dependence::of_data(scan.kernel, scan.stated, parting_tests(scan, access)).causes.intersects(ANY_DATA)
+    !Dependence::of_data(scan.kernel, scan.stated, parting_tests(scan, access)).causes.intersects(Causes::ANY_DATA)
 }
 
 /// Whether loaded data decides which invocations make an access. It may well pick just one, as a search for a maximum does.
 fn picks_by_data(scan: &Scan, access: AccessId) -> bool {
     let is_picking = |test| {
         let depends = Dependence::of_data(scan.kernel, scan.stated, [test]);
-        depends.causes.intersects(ANY_DATA) && depends.is_loaded
+        depends.causes.intersects(Causes::ANY_DATA) && depends.is_loaded
     };
     parting_tests(scan, access).into_iter().any(is_picking)
 }
