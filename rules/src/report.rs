@@ -108,7 +108,11 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
         check_code(&mut binary);
         report.add(&mut verdicts, &mut binary);
     }
-    for (index, (launch, setting)) in options.launches.iter().zip(&settings).enumerate() {
+    let launches = options.launches.iter().zip(&settings).enumerate();
+    let parts =
+        launches.flat_map(|(index, (launch, whole))| whole.parts().into_iter().map(move |part| (index, launch, part)));
+    for (index, launch, setting) in parts {
+        let setting = &setting;
         let mut scan = Scan::new(module, entry, &kernel, target, setting, purpose);
         invalid_launch::check(&mut scan, Some(launch));
         if scan.findings.iter().all(|finding| finding.level != Level::Error) {

@@ -98,7 +98,10 @@ impl Scan<'_> {
         let (subgroup, invocations) = (setting.subgroup.unwrap_or(1), setting.invocations().unwrap_or(1));
         let is_aware = || {
             self.kernel.uses_builtin(|builtin| {
-                matches!(builtin, Builtin::LaneId | Builtin::SubgroupId | Builtin::SubgroupSize)
+                matches!(
+                    builtin,
+                    Builtin::LaneId | Builtin::SubgroupId | Builtin::SubgroupSize | Builtin::ActualSubgroupSize
+                )
             })
         };
         let is_known = self.stated.subgroup.is_some() || self.kernel.interface.platform == Platform::Cuda;
@@ -108,10 +111,15 @@ impl Scan<'_> {
     /// Runs the first workgroup or, where the grid is stated, as many as there are steps for, the likeliest first.
     /// Stops once `is_done` accepts a run.
     pub fn survey(&self, slice: &Slice, plan: &Plan, mut is_done: impl FnMut(&Run) -> bool) -> Vec<Observation> {
-        let Some(grid) = self.stated.groups else { return vec![self.observe(slice, plan)] };
+        let [Some(x), Some(y), Some(z)] = [0, 1, 2].map(|axis| self.stated.group_ids(axis)) else {
+            return vec![self.observe(slice, plan)];
+        };
+        let ids = [x, y, z];
+        let grid = ids.each_ref().map(|ids| ids.end - ids.start);
         let (mut seen, mut steps) = (Vec::<Observation>::new(), 0);
         let mut groups = Groups::new(grid);
         while let Some(group) = groups.next(seen.last()).filter(|_| steps < LAUNCH_STEPS) {
+            let group = [0, 1, 2].map(|axis| group[axis] + ids[axis].start);
             let observation = self.observe(slice, &Plan { group, effort: Effort::LAUNCH, ..plan.clone() });
             steps += observation.run.steps + 200;
             let is_last = is_done(&observation.run);

@@ -145,7 +145,7 @@ impl Slice<'_> {
     pub fn run(&self, trial: Trial) -> Run {
         let (kernel, setting) = (self.kernel, trial.setting);
         let (Some(size), Some(count @ 1..=MAX_LANES)) =
-            (setting.workgroup, setting.invocations().map(|count| count as usize))
+            (setting.local_size(), setting.invocations().map(|count| count as usize))
         else {
             return Run::default();
         };
@@ -276,6 +276,10 @@ impl Machine<'_> {
             (Builtin::GroupId(axis), _) => Cell::Uniform(self.trial.group[usize::from(axis)] & u64::from(u32::MAX)),
             (Builtin::LaneId, Some(subgroup)) => counting(1, subgroup),
             (Builtin::SubgroupId, Some(subgroup)) => counting(subgroup, self.count),
+            (Builtin::ActualSubgroupSize, Some(subgroup)) if !self.count.is_multiple_of(subgroup) => {
+                let size_at = |lane: usize| subgroup.min(self.count - lane / subgroup * subgroup) as u64;
+                Cell::from_values((0..self.count).map(size_at).collect())
+            }
             _ => self.trial.setting.builtin(builtin).map_or(Cell::Unknown, Cell::Uniform),
         }
     }

@@ -226,7 +226,8 @@ impl Walk<'_> {
     fn builtin(&mut self, builtin: Builtin) {
         let setting = self.setting;
         let size_cause = if self.kernel.body.required_size.is_some() { Causes::SPEC } else { Causes::WORKGROUP_SIZE };
-        self.found.is_shaped |= !matches!(builtin, Builtin::LocalId(_) | Builtin::GroupId(_));
+        self.found.is_shaped |=
+            !matches!(builtin, Builtin::LocalId(_) | Builtin::GroupId(_) | Builtin::GlobalOffset(_));
         match builtin {
             Builtin::LocalId(axis) => self.found.local_axes |= 1 << axis,
             Builtin::GroupId(axis) => self.found.group_axes |= 1 << axis,
@@ -234,11 +235,18 @@ impl Walk<'_> {
             _ => {}
         }
         match builtin {
-            Builtin::LocalId(_) | Builtin::LocalSize(_) => self.unless_stated(setting.workgroup.is_some(), size_cause),
+            Builtin::LocalId(_) | Builtin::LocalSize(_) | Builtin::ActualLocalSize(_) => {
+                self.unless_stated(setting.workgroup.is_some(), size_cause)
+            }
             // Every launch has a first group, and a search that leaves the grid open looks only there.
-            Builtin::GroupId(_) => {}
+            Builtin::GroupId(_) | Builtin::GlobalOffset(_) => {}
+            Builtin::GlobalSize(_) => self.unless_stated(setting.builtin(builtin).is_some(), Causes::GRID),
             Builtin::GroupCount(_) => self.unless_stated(setting.groups.is_some(), Causes::GRID),
-            Builtin::SubgroupSize | Builtin::LaneId | Builtin::SubgroupId | Builtin::SubgroupCount => {
+            Builtin::SubgroupSize
+            | Builtin::ActualSubgroupSize
+            | Builtin::LaneId
+            | Builtin::SubgroupId
+            | Builtin::SubgroupCount => {
                 self.unless_stated(setting.subgroup.is_some(), Causes::SUBGROUP_SIZE);
                 self.unless_stated(setting.workgroup.is_some() || builtin == Builtin::SubgroupSize, size_cause);
             }

@@ -270,9 +270,11 @@ fn builtin_name(builtin: Builtin) -> String {
     let (name, axis) = match builtin {
         Builtin::LocalId(axis) => ("local_id", axis),
         Builtin::GroupId(axis) => ("group_id", axis),
-        Builtin::LocalSize(axis) => ("workgroup", axis),
+        Builtin::LocalSize(axis) | Builtin::ActualLocalSize(axis) => ("workgroup", axis),
+        Builtin::GlobalSize(axis) => ("global", axis),
+        Builtin::GlobalOffset(axis) => ("global_offset", axis),
         Builtin::GroupCount(axis) => ("groups", axis),
-        Builtin::SubgroupSize => return "subgroup".to_owned(),
+        Builtin::SubgroupSize | Builtin::ActualSubgroupSize => return "subgroup".to_owned(),
         Builtin::SubgroupCount => return "subgroups".to_owned(),
         Builtin::SubgroupId => return "subgroup_id".to_owned(),
         Builtin::LaneId => return "lane".to_owned(),

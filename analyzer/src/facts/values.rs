@@ -161,7 +161,18 @@ impl Facts<'_> {
             Builtin::LocalSize(_) | Builtin::SubgroupCount => (Interval::new(1, max_side), Traits::empty(), 0),
             Builtin::GroupCount(0) if is_cuda => (Interval::new(1, i32::MAX), Traits::empty(), 0),
             Builtin::GroupCount(_) => (Interval::new(1, if is_cuda { 65_535 } else { u32::MAX }), Traits::empty(), 0),
+            Builtin::GlobalOffset(_) => return Some(Expr::of(0)),
+            Builtin::ActualLocalSize(axis) => return self.count_of(Builtin::LocalId(axis)).map(|count| count.expr),
+            Builtin::ActualSubgroupSize => return self.builtin(Builtin::SubgroupSize),
+            Builtin::GlobalSize(axis) => {
+                let count = self.builtin(Builtin::GroupCount(axis))?;
+                let size = self.count_of(Builtin::LocalId(axis))?;
+                return self.algebra.mul(count, size.expr);
+            }
             Builtin::SubgroupSize => (Interval::new(1, MAX_SUBGROUP), Traits::empty(), 0),
+            Builtin::GroupId(axis) if let Some(ids) = self.setting.group_ids(axis.into()) => {
+                (Interval::new(ids.start, ids.end - 1), Traits::VARYING | Traits::GROUP, 2)
+            }
             id => {
                 let count = self.count_of(id)?;
                 let count = self.algebra.range(count.expr).high;
@@ -179,6 +190,12 @@ impl Facts<'_> {
         let count = match (id, self.body.required_size) {
             (Builtin::LocalId(axis), Some(size)) if self.setting.workgroup.is_none() => {
                 return self.integer(size[usize::from(axis)], false);
+            }
+            (Builtin::LocalId(axis), _) if let Some(size) = self.setting.local_size() => {
+                return Some(Expr::of(size[usize::from(axis)].into()).into());
+            }
+            (Builtin::GroupId(axis), _) if let Some(ids) = self.setting.group_ids(axis.into()) => {
+                return Some(Expr::of(ids.end.try_into().ok()?).into());
             }
             (Builtin::LocalId(axis), _) => Builtin::LocalSize(axis),
             (Builtin::GroupId(axis), _) => Builtin::GroupCount(axis),

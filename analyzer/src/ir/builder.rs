@@ -27,6 +27,7 @@ pub(crate) struct Builder {
 pub(crate) struct NewAccess {
     pub kind: AccessKind,
     pub is_atomic: bool,
+    pub is_volatile: bool,
     pub is_plain: bool,
     pub space: Option<Space>,
     pub address: Value,
@@ -38,7 +39,25 @@ pub(crate) struct NewAccess {
 impl NewAccess {
     pub fn plain(kind: AccessKind, space: Option<Space>, address: Value, width: Value, alignment: u32) -> Self {
         let subscripts = List::default();
-        Self { kind, is_atomic: false, is_plain: true, space, address, width, alignment, subscripts }
+        Self {
+            kind,
+            is_atomic: false,
+            is_volatile: false,
+            is_plain: true,
+            space,
+            address,
+            width,
+            alignment,
+            subscripts,
+        }
+    }
+}
+
+impl From<&Access> for NewAccess {
+    fn from(access: &Access) -> Self {
+        let Access { kind, is_atomic, is_volatile, is_plain, space, address, width, alignment, subscripts, .. } =
+            *access;
+        Self { kind, is_atomic, is_volatile, is_plain, space, address, width, alignment, subscripts }
     }
 }
 
@@ -128,7 +147,9 @@ impl Builder {
     pub fn leaf(&mut self, op: Op, width: u8) -> Value {
         use Builtin::*;
         let scope = match op {
-            Op::Builtin(LocalId(_) | GroupId(_) | SubgroupId | LaneId) | Op::Undefined => Scope::Invocation,
+            Op::Builtin(LocalId(_) | GroupId(_) | SubgroupId | LaneId | ActualSubgroupSize) | Op::Undefined => {
+                Scope::Invocation
+            }
             _ => Scope::Launch,
         };
         let (insts, position) = (&mut self.body.insts, self.site.position);
@@ -151,6 +172,7 @@ impl Builder {
     pub fn builtin(&mut self, builtin: Builtin, width: u8) -> Value {
         let value = match (builtin, self.body.required_size) {
             (Builtin::LocalSize(axis), Some(size)) => size[usize::from(axis)],
+            (Builtin::GlobalSize(_) | Builtin::GlobalOffset(_), _) => self.leaf(Op::Builtin(builtin), 64),
             _ => self.leaf(Op::Builtin(builtin), 32),
         };
         self.resize(value, width, false)
@@ -273,7 +295,7 @@ impl Builder {
     }
 
     pub fn access(&mut self, new: NewAccess) -> Value {
-        let NewAccess { kind, is_atomic, is_plain, space, address, width, alignment, subscripts } = new;
+        let NewAccess { kind, is_atomic, is_volatile, is_plain, space, address, width, alignment, subscripts } = new;
         let inst = self.push(Op::Access(self.body.accesses.next_key()), 0, Scope::Block);
         let (site, block, object) = (self.site, self.current.unwrap_or(BlockId::new(0)), None);
         // Only a power of two is an alignment; of anything else, keep the part that is one.
@@ -281,6 +303,7 @@ impl Builder {
         let access = Access {
             kind,
             is_atomic,
+            is_volatile,
             is_plain,
             space,
             address,

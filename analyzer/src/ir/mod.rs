@@ -131,9 +131,19 @@ pub struct List {
 pub enum Builtin {
     LocalId(u8),
     GroupId(u8),
+    /// As the launch asks for it.
     LocalSize(u8),
+    /// Of this workgroup. In OpenCL the last along an axis may be smaller than the launch asks for.
+    ActualLocalSize(u8),
     GroupCount(u8),
+    /// OpenCL's count of invocations along an axis, in 64 bits.
+    GlobalSize(u8),
+    /// What OpenCL adds to each global id, in 64 bits.
+    GlobalOffset(u8),
+    /// Of a full subgroup.
     SubgroupSize,
+    /// Of this subgroup. The last of a workgroup may not be full.
+    ActualSubgroupSize,
     SubgroupCount,
     SubgroupId,
     LaneId,
@@ -183,6 +193,8 @@ pub enum Exit {
 pub struct Access {
     pub kind: AccessKind,
     pub is_atomic: bool,
+    /// Whether the author says that others may use the memory at the same time.
+    pub is_volatile: bool,
     /// Whether one invocation touches every byte of the width, at once. Matrix and asynchronous accesses do not.
     pub is_plain: bool,
     /// `None` for a generic address.

@@ -178,11 +178,10 @@ impl Rebuilder<'_> {
             Op::Shuffle(a, lane) => builder.shuffle(new(a), new(lane)),
             Op::Reduce(a) => builder.reduce(new(a), width),
             Op::Access(access) => {
-                let Access { kind, is_atomic, is_plain, space, address, width, alignment, subscripts, site, .. } =
-                    self.old.accesses[access];
-                let (address, width, subscripts) = (new(address), new(width), builder.body.new_list(&all(subscripts)));
-                builder.site = site;
-                builder.access(NewAccess { kind, is_atomic, is_plain, space, address, width, alignment, subscripts })
+                let old = &self.old.accesses[access];
+                let subscripts = builder.body.new_list(&all(old.subscripts));
+                builder.site = old.site;
+                builder.access(NewAccess { address: new(old.address), width: new(old.width), subscripts, ..old.into() })
             }
             Op::Read(access, offset) => builder.read(new(access), offset, width),
             Op::Write(access, offset, a) => return builder.write(new(access), offset, new(a)),

@@ -40,16 +40,31 @@ impl Setting {
             }
         }
         setting.workgroup = setting.required_size(kernel).or(launch.workgroup).or(setting.workgroup);
-        setting.groups = launch.groups;
-        if let Some((global, workgroup)) = launch.global.zip(setting.workgroup) {
-            if (0..3).all(|axis| global[axis].is_multiple_of(workgroup[axis].into())) {
-                setting.groups = Some([0, 1, 2].map(|axis| global[axis] / u64::from(workgroup[axis])));
-            } else if kernel.body.required_size.is_none() {
-                // The last workgroup is smaller, if the launch works at all, so no one size holds for all.
-                setting.workgroup = None;
+        setting.state_grid(launch, target);
+        if let Some(offset) = &launch.global_offset {
+            if kernel.interface.platform != Platform::OpenCl {
+                return Err(LaunchError::new("only OpenCL and SYCL kernels have a `global_offset`", offset.span()));
             }
+            setting.global_offset = Some(*offset.get_ref());
         }
         Ok(setting)
+    }
+
+    fn state_grid(&mut self, launch: &Launch, target: &Target) {
+        self.groups = launch.groups;
+        self.global = launch.global;
+        self.global_offset = Some([0; 3]);
+        self.shortfall = Some([0; 3]);
+        match (launch.global, self.workgroup) {
+            (Some(global), Some(workgroup)) => {
+                let sides = workgroup.map(|side| u64::from(side.max(1)));
+                self.groups = Some([0, 1, 2].map(|axis| global[axis].div_ceil(sides[axis])));
+                self.shortfall =
+                    Some([0, 1, 2].map(|axis| ((sides[axis] - global[axis] % sides[axis]) % sides[axis]) as u32));
+            }
+            _ if target.non_uniform && launch.groups.is_none() => self.shortfall = None,
+            _ => {}
+        }
     }
 }
 

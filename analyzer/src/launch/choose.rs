@@ -23,6 +23,8 @@ impl Setting {
         }
         self.workgroup = self.workgroup.or(self.required_size(kernel));
         self.subgroup.get_or_insert(USUAL_SUBGROUP);
+        self.global_offset.get_or_insert([0; 3]);
+        self.shortfall.get_or_insert([0; 3]);
         self
     }
 

@@ -32,6 +32,7 @@ pub struct Launch {
     pub groups: Option<[u64; 3]>,
     /// The size of the launch in invocations.
     pub global: Option<[u64; 3]>,
+    pub(super) global_offset: Option<Spanned<[u64; 3]>>,
     pub dynamic_shared: Option<u64>,
     /// Whether local arguments lie back to back.
     pub is_packed: bool,
@@ -91,6 +92,7 @@ struct RawLaunch {
     workgroup: Option<Spanned<Vec<u32>>>,
     groups: Option<Spanned<Vec<u64>>>,
     global: Option<Spanned<Vec<u64>>>,
+    global_offset: Option<Spanned<Vec<u64>>>,
     dynamic_shared: Option<u64>,
     local_layout: Option<Spanned<String>>,
     args: Option<RawValues>,
@@ -165,6 +167,7 @@ impl RawLaunch {
             workgroup: self.workgroup.map(sides).transpose()?,
             groups: self.groups.map(sides).transpose()?,
             global: self.global.map(sides).transpose()?,
+            global_offset: self.global_offset.map(offsets).transpose()?,
             dynamic_shared: self.dynamic_shared,
             is_packed,
             args: self.args.map(list).transpose()?,
@@ -185,6 +188,14 @@ fn sides<T: Copy + From<u8> + PartialEq>(given: Spanned<Vec<T>>) -> Result<[T; 3
         return Err(LaunchError::new("a size has one to three sides, each at least 1", given.span()));
     }
     Ok([0, 1, 2].map(|axis| sides.get(axis).copied().unwrap_or(T::from(1))))
+}
+
+fn offsets(given: Spanned<Vec<u64>>) -> Result<Spanned<[u64; 3]>, LaunchError> {
+    let offsets = given.get_ref();
+    if !(1..=3).contains(&offsets.len()) {
+        return Err(LaunchError::new("an offset has one to three numbers", given.span()));
+    }
+    Ok(Spanned::new(given.span(), [0, 1, 2].map(|axis| offsets.get(axis).copied().unwrap_or(0))))
 }
 
 fn binding(table: Spanned<toml::Table>, read_file: ReadFile) -> Result<(u32, u32, Spanned<Given>), LaunchError> {

@@ -1,5 +1,7 @@
 //! What is known of one run of one kernel.
 
+use std::ops::Range;
+
 use cranelift_entity::{EntityRef, SecondaryMap};
 use smallvec::SmallVec;
 
@@ -18,8 +20,16 @@ const MAX_EVALUATION_DEPTH: u32 = 64;
 /// The values that the host supplies, as far as they are known.
 #[derive(Clone, Debug, Default)]
 pub struct Setting {
+    /// As the launch asks for it.
     pub workgroup: Option<[u32; 3]>,
     pub groups: Option<[u64; 3]>,
+    /// The size of the launch in invocations, where it is stated so. It need not be a multiple of the workgroup.
+    pub global: Option<[u64; 3]>,
+    pub global_offset: Option<[u64; 3]>,
+    /// How many invocations the last workgroup lacks along each axis.
+    pub shortfall: Option<[u32; 3]>,
+    /// In one of [`Self::parts`]: the axes along which it has only the short last workgroup.
+    pub is_last: [bool; 3],
     pub subgroup: Option<u32>,
     pub specs: SecondaryMap<SpecId, Option<u64>>,
     /// The bytes of each parameter. A pointer holds an address inside one of the allocations.
@@ -105,8 +115,43 @@ impl Setting {
         Some([x?, y?, z?])
     }
 
+    /// This launch in up to eight parts, each with workgroups of one size. The first has the full ones.
+    pub fn parts(&self) -> Vec<Self> {
+        let mut parts = vec![self.clone()];
+        let Some((shortfall, groups)) = self.shortfall.zip(self.groups) else { return parts };
+        for axis in (0..3).filter(|&axis| shortfall[axis] > 0) {
+            let mut last = parts.clone();
+            last.iter_mut().for_each(|part| part.is_last[axis] = true);
+            if groups[axis] == 1 {
+                parts.clear();
+            }
+            parts.extend(last);
+        }
+        parts
+    }
+
+    /// The ids of this part's workgroups along an axis.
+    pub fn group_ids(&self, axis: usize) -> Option<Range<u64>> {
+        let count = self.groups?[axis];
+        Some(match self.shortfall {
+            _ if self.is_last[axis] => count - 1..count,
+            Some(shortfall) if shortfall[axis] > 0 => 0..count - 1,
+            _ => 0..count,
+        })
+    }
+
+    /// The size of this part's workgroups.
+    pub fn local_size(&self) -> Option<[u32; 3]> {
+        let mut size = self.workgroup?;
+        for axis in (0..3).filter(|&axis| self.is_last[axis]) {
+            size[axis] -= self.shortfall?[axis];
+        }
+        Some(size)
+    }
+
+    /// In one of this part's workgroups.
     pub fn invocations(&self) -> Option<u64> {
-        self.workgroup?.into_iter().try_fold(1_u64, |product, side| product.checked_mul(side.into()))
+        self.local_size()?.into_iter().try_fold(1_u64, |product, side| product.checked_mul(side.into()))
     }
 
     /// Adds an allocation at an address of its own, and returns its index.
@@ -216,7 +261,19 @@ impl Setting {
         match builtin {
             Builtin::LocalSize(axis) => Some(self.workgroup?[usize::from(axis)].into()),
             Builtin::GroupCount(axis) => Some(self.groups?[usize::from(axis)]),
+            Builtin::ActualLocalSize(axis) => Some(self.shortfall.and(self.local_size())?[usize::from(axis)].into()),
+            Builtin::GlobalSize(axis) => {
+                let axis = usize::from(axis);
+                let whole = || self.shortfall.and(self.groups)?[axis].checked_mul(self.workgroup?[axis].into());
+                self.global.map(|global| global[axis]).or_else(whole)
+            }
+            Builtin::GlobalOffset(axis) => Some(self.global_offset?[usize::from(axis)]),
             Builtin::SubgroupSize => self.subgroup.map(u64::from),
+            Builtin::ActualSubgroupSize => {
+                let size = u64::from(self.subgroup?);
+                let invocations = self.invocations()?;
+                (invocations < size || invocations.is_multiple_of(size)).then_some(size.min(invocations))
+            }
             Builtin::SubgroupCount => Some(self.invocations()?.div_ceil(self.subgroup?.into())),
             Builtin::LocalId(_) | Builtin::GroupId(_) | Builtin::SubgroupId | Builtin::LaneId => None,
         }

@@ -42,6 +42,7 @@ bitflags! {
         const INEXACT = 1 << 3;
         /// `relaxed`, `acquire` or `release`: the access is atomic.
         const ORDERED = 1 << 4;
+        const VOLATILE = 1 << 5;
     }
 }
 
@@ -138,6 +139,7 @@ impl<'a> Opcode<'a> {
                     opcode.flags |= Flags::INEXACT
                 }
                 (_, b"relaxed" | b"acquire" | b"release") => opcode.flags |= Flags::ORDERED,
+                (_, b"volatile" | b"cv") => opcode.flags |= Flags::VOLATILE,
                 _ => opcode.space = opcode.space.or_else(|| StateSpace::named(part)),
             }
         }

@@ -349,6 +349,14 @@ impl<'a> SpirvModule<'a> {
         self.decorated(id, decoration).next().map(|inst| inst.word(2))
     }
 
+    /// Whether a variable is `Volatile`, or a member of the block or the blocks that it holds.
+    fn is_volatile(&self, variable: u32, type_id: u32) -> bool {
+        let block = if let Type::Array { element, .. } = self.type_(type_id) { element } else { type_id };
+        let marks_member =
+            |inst: Instruction| inst.is(Op::MemberDecorate) && inst.word(2) == Decoration::Volatile as u32;
+        self.decoration(variable, Decoration::Volatile).is_some() || self.decorations(block).any(marks_member)
+    }
+
     /// The bits of an `OpConstant` or a null constant.
     pub fn constant(&self, id: u32) -> Option<u64> {
         let inst = self.definition(id);

@@ -61,7 +61,12 @@ impl<'a> Lowerer<'a> {
         let access = self.sized_access(activation, *step.sources.first()?, kind, space(opcode.space), bytes);
         // The parameters of a call are not memory that a wide access could find misaligned.
         let alignment = if opcode.space == Some(StateSpace::Param) { 1 } else { bytes };
-        Some(NewAccess { is_atomic: opcode.flags.contains(Flags::ORDERED), alignment, ..access })
+        Some(NewAccess {
+            is_atomic: opcode.flags.contains(Flags::ORDERED),
+            is_volatile: opcode.flags.contains(Flags::VOLATILE),
+            alignment,
+            ..access
+        })
     }
 
     fn load(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {

@@ -105,6 +105,7 @@ impl Lowerer<'_> {
         let class = StorageClass::from_u32(inst.word(2));
         let (type_id, initializer) = self.variable_contents(inst);
         let mut path = Path { layout: module.layout(class), is_whole_object: true, ..Path::default() };
+        path.is_volatile = module.is_volatile(id, type_id);
         let is_block = module.decoration(type_id, Decoration::Block).is_some();
 
         let object = if let Some(builtin) = self.builtin_of(id, class) {

@@ -81,37 +81,59 @@ impl Lowerer<'_> {
     }
 
     fn builtin(&mut self, builtin: BuiltIn, axis: usize, width: u8) -> Value {
-        let builder = &mut self.builder;
-        let Ok(axis @ ..3) = u8::try_from(axis) else { return builder.foreign(&[], width) };
-        match builtin {
-            BuiltIn::LocalInvocationId => builder.builtin(Builtin::LocalId(axis), width),
-            BuiltIn::WorkgroupId => builder.builtin(Builtin::GroupId(axis), width),
-            BuiltIn::WorkgroupSize | BuiltIn::EnqueuedWorkgroupSize => builder.builtin(Builtin::LocalSize(axis), width),
-            BuiltIn::NumWorkgroups => builder.builtin(Builtin::GroupCount(axis), width),
-            BuiltIn::GlobalInvocationId => builder.global_id(axis, width),
-            BuiltIn::GlobalSize => {
-                let [count, size] = [Builtin::GroupCount(axis), Builtin::LocalSize(axis)]
-                    .map(|builtin| builder.builtin(builtin, width));
-                builder.binary(BinaryOp::Mul, count, size)
+        let Ok(axis @ ..3) = u8::try_from(axis) else { return self.builder.foreign(&[], width) };
+        // Only OpenCL has an offset, and tells a short workgroup or subgroup its own size.
+        let is_opencl = self.module.is_kernel;
+        let plain = match builtin {
+            BuiltIn::LocalInvocationId => Builtin::LocalId(axis),
+            BuiltIn::WorkgroupId => Builtin::GroupId(axis),
+            BuiltIn::WorkgroupSize if is_opencl => Builtin::ActualLocalSize(axis),
+            BuiltIn::WorkgroupSize | BuiltIn::EnqueuedWorkgroupSize => Builtin::LocalSize(axis),
+            BuiltIn::NumWorkgroups => Builtin::GroupCount(axis),
+            BuiltIn::GlobalSize => Builtin::GlobalSize(axis),
+            BuiltIn::GlobalOffset => Builtin::GlobalOffset(axis),
+            BuiltIn::SubgroupSize if is_opencl => Builtin::ActualSubgroupSize,
+            BuiltIn::SubgroupSize | BuiltIn::SubgroupMaxSize => Builtin::SubgroupSize,
+            BuiltIn::NumSubgroups => Builtin::SubgroupCount,
+            BuiltIn::SubgroupId => Builtin::SubgroupId,
+            BuiltIn::SubgroupLocalInvocationId => Builtin::LaneId,
+            BuiltIn::GlobalInvocationId if is_opencl => {
+                let id = self.builder.global_id(axis, width);
+                let offset = self.builder.builtin(Builtin::GlobalOffset(axis), width);
+                return self.builder.binary(BinaryOp::Add, id, offset);
             }
-            BuiltIn::GlobalOffset => builder.constant(0, width),
-            BuiltIn::LocalInvocationIndex => self.linear(BuiltIn::LocalInvocationId, BuiltIn::WorkgroupSize, width),
-            BuiltIn::GlobalLinearId => self.linear(BuiltIn::GlobalInvocationId, BuiltIn::GlobalSize, width),
-            BuiltIn::SubgroupMaxSize | BuiltIn::SubgroupSize => builder.builtin(Builtin::SubgroupSize, width),
-            BuiltIn::NumSubgroups | BuiltIn::NumEnqueuedSubgroups => builder.builtin(Builtin::SubgroupCount, width),
-            BuiltIn::SubgroupId => builder.builtin(Builtin::SubgroupId, width),
-            BuiltIn::SubgroupLocalInvocationId => builder.builtin(Builtin::LaneId, width),
-            _ => builder.foreign(&[], width),
-        }
+            BuiltIn::GlobalInvocationId => return self.builder.global_id(axis, width),
+            BuiltIn::LocalInvocationIndex => {
+                let ids = [0, 1, 2].map(|axis| self.builder.builtin(Builtin::LocalId(axis), width));
+                return self.linear(ids, BuiltIn::WorkgroupSize, width);
+            }
+            BuiltIn::GlobalLinearId => {
+                let ids = [0, 1, 2].map(|axis| self.builder.global_id(axis, width));
+                return self.linear(ids, BuiltIn::GlobalSize, width);
+            }
+            BuiltIn::NumEnqueuedSubgroups => return self.enqueued_subgroups(width),
+            _ => return self.builder.foreign(&[], width),
+        };
+        self.builder.builtin(plain, width)
     }
 
     /// `(z * size.y + y) * size.x + x`.
-    fn linear(&mut self, id: BuiltIn, size: BuiltIn, width: u8) -> Value {
-        let z = self.builtin(id, 2, width);
-        [1, 0].into_iter().fold(z, |outer, axis| {
-            let (size, id) = (self.builtin(size, axis, width), self.builtin(id, axis, width));
-            self.builder.multiply_add(outer, size, id)
+    fn linear(&mut self, ids: [Value; 3], size: BuiltIn, width: u8) -> Value {
+        [1, 0].into_iter().fold(ids[2], |outer, axis| {
+            let size = self.builtin(size, axis, width);
+            self.builder.multiply_add(outer, size, ids[axis])
         })
+    }
+
+    /// How many subgroups a full workgroup has.
+    fn enqueued_subgroups(&mut self, width: u8) -> Value {
+        let builder = &mut self.builder;
+        let [x, y, z] = [0, 1, 2].map(|axis| builder.builtin(Builtin::LocalSize(axis), width));
+        let size = builder.builtin(Builtin::SubgroupSize, width);
+        let layer = builder.binary(BinaryOp::Mul, x, y);
+        let all_but_one = builder.binary_with(BinaryOp::Sub, size, 1);
+        let rounded_up = builder.multiply_add(layer, z, all_but_one);
+        builder.binary(BinaryOp::UDiv, rounded_up, size)
     }
 
     /// A call to a function that the module only declares.

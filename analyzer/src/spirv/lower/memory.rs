@@ -22,6 +22,10 @@ fn aligned(operands: &[u32]) -> (Option<u32>, &[u32]) {
     (alignment, rest.get(mask.difference(plain).bits().count_ones() as usize..).unwrap_or_default())
 }
 
+fn is_volatile(memory_operands: &[u32]) -> bool {
+    memory_operands.first().is_some_and(|&mask| MemoryAccess::from_bits_retain(mask).contains(MemoryAccess::VOLATILE))
+}
+
 impl Lowerer<'_> {
     pub(super) fn memory(&mut self, op: SpvOp, inst: Instruction) -> Option<()> {
         use SpvOp::*;
@@ -80,6 +84,7 @@ impl Lowerer<'_> {
     pub(super) fn new_access(&self, pointer: &Pointer, kind: AccessKind, width: Value, alignment: u32) -> NewAccess {
         NewAccess {
             subscripts: pointer.path.subscripts,
+            is_volatile: pointer.path.is_volatile,
             ..NewAccess::plain(kind, pointer.space, pointer.address, width, alignment)
         }
     }
@@ -112,7 +117,8 @@ impl Lowerer<'_> {
     }
 
     fn load(&mut self, inst: Instruction) {
-        let pointer = self.pointer(inst.word(2));
+        let mut pointer = self.pointer(inst.word(2));
+        pointer.path.is_volatile |= is_volatile(inst.words_from(3));
         if self.load_builtin(inst, pointer.address).is_some() {
             return;
         }
@@ -154,7 +160,9 @@ impl Lowerer<'_> {
         if let Some(registers) = self.registers(pointer) {
             return self.assign(registers, stored);
         }
-        let (pointer, values) = (self.pointer(pointer), self.values(stored));
+        let mut pointer = self.pointer(pointer);
+        pointer.path.is_volatile |= is_volatile(memory_operands);
+        let values = self.values(stored);
         // An opcode newer than the grammar leaves its result without a known type.
         let type_id = if pointer.pointee == 0 { self.module.type_of(stored) } else { pointer.pointee };
         self.write(&pointer, type_id, &values, aligned(memory_operands).0);

@@ -15,6 +15,7 @@ pub(super) struct Path {
     /// Pairs of an index and a length, for the arrays on the way that are only part of their object.
     pub subscripts: List,
     pub is_whole_object: bool,
+    pub is_volatile: bool,
     /// The next index picks a descriptor, and moves no bytes.
     pub is_descriptor_array: bool,
     /// Memory that no rule looks at: stage inputs and outputs, images, the inside of a cooperative matrix.
