@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kscan_analyzer::Format;
 use kscan_analyzer::container::Name;
-use kscan_rules::{AccessCounts, Finding, Label, Level, Place, Rule, UnknownAccess};
+use kscan_rules::{AccessCounts, Finding, Kind, Label, Level, ObjectKey, Place, Rule, Slot, UnknownAccess, Variable};
 use kscan_runner::{Confirmation, Totals};
 
 use crate::Outcome;
@@ -76,7 +76,8 @@ pub struct Location {
 struct Bug {
     rule: Rule,
     level: Level,
-    identity: String,
+    kind: Kind,
+    object: Option<ObjectKey>,
     site: Site,
 }
 
@@ -100,7 +101,7 @@ impl Report {
     }
 
     pub fn add(&mut self, kernel: &KernelId, located: LocatedFinding) {
-        let Finding { rule, level, identity, labels, message, .. } = &located.finding;
+        let Finding { rule, kind, object, level, labels, message, .. } = &located.finding;
         let site = match labels.first().and_then(|label| label.place.source.as_ref()) {
             Some(source) => Site::Line { file: source.file.clone(), line: source.line },
             None => {
@@ -109,7 +110,7 @@ impl Report {
                 Site::Kernel { template, symptom }
             }
         };
-        let bug = Bug { rule: *rule, level: *level, identity: identity.clone(), site };
+        let bug = Bug { rule: *rule, level: *level, kind: *kind, object: object.clone().map(in_any_instance), site };
         let index = *self.bugs.entry(bug).or_insert_with(|| {
             self.findings.push(MergedFinding { first: located, instances: Vec::new() });
             self.findings.len() - 1
@@ -130,6 +131,14 @@ impl Report {
             outcome => outcome,
         }
     }
+}
+
+/// The instances of a template differ in the sizes of their variables.
+fn in_any_instance(mut object: ObjectKey) -> ObjectKey {
+    if let Slot::Workgroup(variable) | Slot::Private(variable) | Slot::Global(variable) = &mut object.slot {
+        *variable = Variable::default();
+    }
+    object
 }
 
 impl MergedFinding {

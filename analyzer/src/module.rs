@@ -146,10 +146,6 @@ impl<'a> Module<'a> {
 
     /// The place of the instruction at the first of `calls`; the others are the calls that lead to it.
     pub fn place_of_calls(&self, calls: &[u32], leading_up: &[u32]) -> Place {
-        let lines = calls.iter().flat_map(|&position| match self {
-            Self::Spirv(module) => module.source_lines(position),
-            Self::Ptx(module) => module.source_lines(position),
-        });
         let Some(&last) = calls.first() else { return Place::default() };
         let mut positions: Vec<u32> =
             leading_up.iter().copied().filter(|&position| position < last).chain([last]).collect();
@@ -160,13 +156,23 @@ impl<'a> Module<'a> {
             Self::Ptx(module) => module.listing(&positions),
         };
         listing.dedup();
-        Place { source: SourceLine::of_user(lines), listing }
+        Place { source: self.line_of_calls(calls), listing }
+    }
+
+    /// The line that [`Self::place`] gives, without the cost of a listing.
+    pub fn source_line(&self, kernel: &Kernel, site: Site) -> Option<SourceLine> {
+        self.line_of_calls(&calls_to(kernel, site))
+    }
+
+    fn line_of_calls(&self, calls: &[u32]) -> Option<SourceLine> {
+        SourceLine::of_user(calls.iter().flat_map(|&position| match self {
+            Self::Spirv(module) => module.source_lines(position),
+            Self::Ptx(module) => module.source_lines(position),
+        }))
     }
 
     /// The place of a site, with the nearest instructions that compute `operands`.
     pub fn place(&self, kernel: &Kernel, site: Site, operands: &[Value]) -> Place {
-        let sites = std::iter::successors(Some(site), |site| Some(kernel.frames[site.frame?]));
-        let calls: Vec<u32> = sites.map(|site| site.position).collect();
         let (mut values, mut positions) = (operands.to_vec(), Vec::new());
         for next in 0..8 * MAX_LISTING {
             let Some(&value) = values.get(next).filter(|_| positions.len() + 1 < MAX_LISTING) else { break };
@@ -176,6 +182,12 @@ impl<'a> Module<'a> {
             }
             values.extend(operands);
         }
-        self.place_of_calls(&calls, &positions)
+        self.place_of_calls(&calls_to(kernel, site), &positions)
     }
+}
+
+/// The position of a site, then those of the calls that lead to it.
+fn calls_to(kernel: &Kernel, site: Site) -> Vec<u32> {
+    let sites = std::iter::successors(Some(site), |site| Some(kernel.frames[site.frame?]));
+    sites.map(|site| site.position).collect()
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::report::Verdict;
 use crate::scan::Scan;
-use crate::{Finding, Level, Options, Replay, Rule, Subject, wording};
+use crate::{Finding, FindingKey, Level, Options, Replay, Rule, Subject, wording};
 
 /// A constant this large in a clause comes from the width of a type.
 const TYPE_LIMIT: i64 = 1 << 24;
@@ -313,8 +313,9 @@ pub(crate) fn explain_broken_clauses(binary: &mut Scan, launched: &mut Scan) {
             } else {
                 Rule::MisalignedAccess
             };
+            let key = FindingKey::in_memory(rule, crate::Kind::BrokenClause, launched.kernel, launched.object(access));
             let finding =
-                Finding::new(rule, Level::Note, breach, Replay::new(Subject::Accesses(vec![access]), launched.stated));
+                Finding::new(key, Level::Note, breach, Replay::new(Subject::Accesses(vec![access]), launched.stated));
             let labels = vec![launched.access_label(access, "the clause comes from this access")];
             launched.findings.push(Finding {
                 labels,

@@ -8,11 +8,13 @@ use kscan_analyzer::ir::{AccessId, Value};
 use kscan_analyzer::launch::Setting;
 use serde::Serialize;
 
-use crate::{Level, Rule};
+use crate::{FindingKey, Kind, Level, ObjectKey, Occurrence, Rule};
 
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub rule: Rule,
+    pub kind: Kind,
+    pub object: Option<ObjectKey>,
     pub level: Level,
     pub message: String,
     /// The first is the place of the fault. A finding about a launch may have none.
@@ -20,8 +22,8 @@ pub struct Finding {
     pub notes: Vec<String>,
     pub help: Option<String>,
     pub witness: Option<Witness>,
-    /// What the bug is, in words that survive recompiling: no lines, ids, or names of kernels and modules.
-    pub identity: String,
+    /// One for each access of a [`Subject::Accesses`].
+    pub occurrences: Vec<Occurrence>,
     pub replay: Replay,
 }
 
@@ -77,20 +79,24 @@ pub enum Subject {
 }
 
 impl Finding {
-    /// A finding whose identity is its message.
-    pub(crate) fn new(rule: Rule, level: Level, message: String, replay: Replay) -> Self {
-        let identity = crate::wording::without_numbers(&message);
+    pub fn new(key: FindingKey, level: Level, message: String, replay: Replay) -> Self {
         Self {
-            rule,
+            rule: key.rule,
+            kind: key.kind,
+            object: key.object,
             level,
             message,
             labels: Vec::new(),
             notes: Vec::new(),
             help: None,
             witness: None,
-            identity,
+            occurrences: Vec::new(),
             replay,
         }
+    }
+
+    pub fn key(&self) -> FindingKey {
+        FindingKey::new(self.rule, self.kind, self.object.clone())
     }
 
     pub(crate) fn accesses(&self) -> &[AccessId] {

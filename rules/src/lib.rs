@@ -22,6 +22,7 @@
 
 mod contract;
 mod finding;
+mod key;
 mod report;
 mod rule;
 mod rules;
@@ -33,6 +34,7 @@ pub mod wording;
 
 pub use contract::{Clause, Contract, contract};
 pub use finding::{Finding, Label, Replay, Subject, Witness};
+pub use key::{FindingKey, Kind, ObjectKey, Occurrence, Slot, Variable};
 pub use kscan_analyzer::{ListingLine, Place, SourceLine};
 pub use report::{AccessCounts, KernelReport, Options, UnknownAccess, VerdictCounts, scan_kernel};
 pub use rule::{Level, Rule};

@@ -14,7 +14,7 @@ use crate::rules::*;
 use crate::scan::Scan;
 use crate::search::{AMPLE, Effort};
 use crate::shapes::Basis;
-use crate::{Finding, Level, contract, wording};
+use crate::{Finding, Level, Occurrence, contract, wording};
 
 pub struct Options<'a> {
     pub target: &'a Target,
@@ -127,6 +127,9 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
             binary.findings.iter().filter(|finding| finding.accesses().first().is_some_and(is_open)).cloned().collect();
         scan.findings.extend(guessed);
         report.add(&mut verdicts, &mut scan);
+    }
+    for finding in &mut report.findings {
+        finding.occurrences = Occurrence::all(module, &kernel, &finding.replay.subject);
     }
     report.count(module, &kernel, &verdicts, options.list_unknown);
     Ok(report)

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::search::Observation;
 use crate::shapes::{Basis, Shapes};
-use crate::{Finding, Label, Level, Replay, Rule, Subject, Witness, wording};
+use crate::{Finding, FindingKey, Label, Level, Replay, Rule, Subject, Witness, wording};
 
 /// The most values that a witness lists.
 const MAX_VALUES: usize = 8;
@@ -184,7 +184,7 @@ impl<'a> Scan<'a> {
     /// A finding about what was seen of one invocation, with its witness and what that takes for granted.
     pub fn witnessed(
         &self,
-        rule: Rule,
+        key: FindingKey,
         level: Level,
         message: String,
         subject: Subject,
@@ -228,7 +228,7 @@ impl<'a> Scan<'a> {
         Finding {
             witness: Some(witness),
             notes: kernel.interface.has_workgroup.then_some(note).into_iter().collect(),
-            ..Finding::new(rule, level, message, replay)
+            ..Finding::new(key, level, message, replay)
         }
     }
 
@@ -264,12 +264,11 @@ impl<'a> Scan<'a> {
         Some(Label { place: self.module.place_of_calls(&[position], &[]), text: text.into() })
     }
 
-    /// Adds a finding. One bug is one finding, so a second with the same identity only adds its accesses to the first.
+    /// Adds a finding. One bug is one finding, so a second with the same key only adds its accesses to the first.
     pub fn report(&mut self, object: Option<ObjectId>, mut finding: Finding) {
         let is_same = |other: &&mut Finding| {
             let other_object = other.accesses().first().and_then(|&access| self.kernel.body.accesses[access].object);
-            (other.rule, &other.identity) == (finding.rule, &finding.identity)
-                && (object.is_none() || other_object == object)
+            other.key() == finding.key() && (object.is_none() || other_object == object)
         };
         let Some(first) = self.findings.iter_mut().find(is_same) else { return self.findings.push(finding) };
         if finding.level > first.level {

@@ -66,16 +66,3 @@ pub fn iteration(iterations: &[u64]) -> String {
         format!(", in iteration {}", numbers.join("."))
     }
 }
-
-/// The text without SPIR-V ids and other free-standing numbers, which change from build to build.
-pub fn without_numbers(text: &str) -> String {
-    let mut previous = "";
-    let words = text.split(' ').filter(|word| {
-        let is_number = word.trim_start_matches(['`', '%']).starts_with(|first: char| first.is_ascii_digit());
-        let before = std::mem::replace(&mut previous, word).rsplit(['`', '(']).next();
-        let is_name = matches!(before, Some("binding" | "argument" | "set"));
-        let ends_or_starts_formula = word.matches('`').count() == 1;
-        !is_number || is_name || ends_or_starts_formula
-    });
-    words.collect::<Vec<_>>().join(" ")
-}

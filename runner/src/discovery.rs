@@ -4,7 +4,7 @@ use kscan_analyzer::facts::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, Space};
 use kscan_analyzer::launch::Setting;
 use kscan_analyzer::{Kernel, Module};
-use kscan_rules::{Finding, Label, Level, Replay, Rule, Subject, wording};
+use kscan_rules::{Finding, FindingKey, Kind, Label, Level, Occurrence, Replay, Rule, Subject, wording};
 
 use crate::Confirmation;
 use crate::verdict::{Evidence, Sighting};
@@ -36,18 +36,20 @@ pub fn findings(
                 continue;
             }
             let (verb, described) = (wording::verb(access), wording::described(kernel, object));
-            let message = match rule {
-                Rule::OutOfBounds => format!("{verb} outside {described}"),
-                Rule::HostPointer => format!("{verb} of host memory through {}", wording::name(kernel, object)),
-                _ => format!("misaligned {verb} of {described}"),
+            let (kind, message) = match rule {
+                Rule::OutOfBounds => (Kind::Outside, format!("{verb} outside {described}")),
+                Rule::HostPointer => {
+                    (Kind::HostMemory, format!("{verb} of host memory through {}", wording::name(kernel, object)))
+                }
+                _ => (Kind::MisalignedOffset, format!("misaligned {verb} of {described}")),
             };
             let is_stated = site.accesses.iter().all(|&id| follows_from(kernel, stated, id));
             let place = module.place(kernel, access.site, &[access.address]);
+            let key = FindingKey::in_memory(rule, kind, kernel, object);
+            let level = if is_stated { Level::Error } else { Level::Note };
+            let subject = Subject::Accesses(site.accesses.clone());
             let finding = Finding {
-                rule,
-                level: if is_stated { Level::Error } else { Level::Note },
-                identity: wording::without_numbers(&message),
-                message,
+                occurrences: Occurrence::all(module, kernel, &subject),
                 labels: vec![Label { place, text: "the device stopped this access".to_owned() }],
                 notes: Vec::from_iter(
                     (!is_stated).then(|| "the address depends on values that nobody stated".to_owned()),
@@ -55,7 +57,7 @@ pub fn findings(
                 help: (!is_stated)
                     .then(|| "give the arguments, and the buffers' `values` or `file`, in a launch file".to_owned()),
                 witness: confirmation.invocation.clone(),
-                replay: Replay { subject: Subject::Accesses(site.accesses.clone()), ..replay.clone() },
+                ..Finding::new(key, level, message, Replay { subject, ..replay.clone() })
             };
             found.push((finding, confirmation));
         }

@@ -254,7 +254,7 @@ impl Runs<'_> {
         let launches = Vec::from_iter(self.launch(finding.replay.launch));
         let options = Options { target: &self.device.target, launches: &launches, list_unknown: false };
         let report = kscan_rules::scan_kernel(self.candidate.module, self.candidate.entry, &options);
-        report.is_ok_and(|report| report.findings.iter().any(|other| other.identity == finding.identity))
+        report.is_ok_and(|report| report.findings.iter().any(|other| other.key() == finding.key()))
     }
 
     fn evidence(&self, run: usize) -> Result<Evidence<'_>, &Failure> {

@@ -53,7 +53,7 @@ impl Entry {
             module: kernel.origin.lasting_name(),
             kernel: kernel.entry.short_name(),
             rule: finding.rule.name().to_owned(),
-            bug: finding.identity.clone(),
+            bug: without_numbers(&finding.message),
         }
     }
 
@@ -124,6 +124,19 @@ impl Baseline {
             .with_note("help: `--write-baseline` brings the file up to date")
         })
     }
+}
+
+/// The text without SPIR-V ids and other free-standing numbers, which change from build to build.
+fn without_numbers(text: &str) -> String {
+    let mut previous = "";
+    let words = text.split(' ').filter(|word| {
+        let is_number = word.trim_start_matches(['`', '%']).starts_with(|first: char| first.is_ascii_digit());
+        let before = std::mem::replace(&mut previous, word).rsplit(['`', '(']).next();
+        let is_name = matches!(before, Some("binding" | "argument" | "set"));
+        let ends_or_starts_formula = word.matches('`').count() == 1;
+        !is_number || is_name || ends_or_starts_formula
+    });
+    words.collect::<Vec<_>>().join(" ")
 }
 
 /// Replaces the file in one step, so that an interrupted run leaves the old one whole.

@@ -1,6 +1,7 @@
 //! What the host does when it runs a kernel: the launch file, and what it means for one kernel.
 
 mod bind;
+mod bytes;
 mod choose;
 mod file;
 mod setting;
@@ -9,8 +10,9 @@ mod target;
 use std::ops::Range;
 
 pub use bind::describe_parameters;
+pub use bytes::Bytes;
 pub use file::{Launch, LaunchFile};
-pub use setting::{Allocation, Bytes, Setting};
+pub use setting::{Allocation, Setting};
 pub use target::{Arch, Target};
 
 /// A fault in a launch file.

@@ -7,7 +7,7 @@ use super::About;
 use crate::scan::Scan;
 use crate::search::{AMPLE, Effort, Observation, Plan};
 use crate::shapes::Basis;
-use crate::{Level, Rule, Subject, wording};
+use crate::{FindingKey, Kind, Level, Rule, Subject, wording};
 
 pub const ABOUT: About = About {
     name: "divergent-barrier",
@@ -145,7 +145,8 @@ fn report(scan: &mut Scan, slice: &Slice, seen: &Observation, barrier: Value, di
         subscript: None,
     };
     let message = "only part of the workgroup reaches this barrier".to_owned();
-    let mut finding = scan.witnessed(Rule::DivergentBarrier, level, message, Subject::Barrier(barrier), seen, &sample);
+    let key = FindingKey::new(Rule::DivergentBarrier, Kind::PartialBarrier, None);
+    let mut finding = scan.witnessed(key, level, message, Subject::Barrier(barrier), seen, &sample);
     finding.witness.iter_mut().for_each(|witness| witness.other_local_id = Some(divergence.absent));
     let [arrives, absent] = [divergence.arrives, divergence.absent].map(wording::triple);
     finding.labels.push(scan.label(

@@ -7,7 +7,7 @@ use kscan_analyzer::names;
 use super::About;
 use crate::scan::Scan;
 use crate::search::Observation;
-use crate::{Finding, Level, Rule, Subject, wording};
+use crate::{Finding, FindingKey, Kind, Level, Rule, Subject, wording};
 
 pub const ABOUT: About = About {
     name: "host-pointer",
@@ -105,11 +105,12 @@ fn describe(
     sample: &Sample,
 ) -> Finding {
     let (verb, name) = (wording::verb(&scan.kernel.body.accesses[access]), wording::name(scan.kernel, sample.object));
-    let message = match method {
-        Some(_) => format!("{verb} of a member through a captured `this`"),
-        None => format!("{verb} of host memory through {name}"),
+    let (kind, message) = match method {
+        Some(_) => (Kind::CapturedThis, format!("{verb} of a member through a captured `this`")),
+        None => (Kind::HostMemory, format!("{verb} of host memory through {name}")),
     };
-    let mut finding = scan.witnessed(Rule::HostPointer, level, message, Subject::Accesses(vec![access]), seen, sample);
+    let key = FindingKey::in_memory(Rule::HostPointer, kind, scan.kernel, sample.object);
+    let mut finding = scan.witnessed(key, level, message, Subject::Accesses(vec![access]), seen, sample);
     if let Some(Method { class, name: method, .. }) = method {
         finding.labels.push(
             scan.access_label(access, format!("this uses the member at byte {} of the `{class}`", sample.offset)),

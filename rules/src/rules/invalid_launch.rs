@@ -5,7 +5,7 @@ use kscan_analyzer::launch::{Launch, Setting, Target};
 use super::About;
 use crate::scan::Scan;
 use crate::wording::{self, size};
-use crate::{Finding, Level, Replay, Rule, Subject};
+use crate::{Finding, FindingKey, Kind, Level, Replay, Rule, Slot, Subject};
 
 pub const ABOUT: About = About {
     name: "invalid-launch",
@@ -52,6 +52,7 @@ pub fn check(scan: &mut Scan, launch: Option<&Launch>) {
         let what = if scan.kernel.interface.platform == Platform::Vulkan { "push constants" } else { "parameters" };
         report(
             scan,
+            key(Kind::ParameterBytes),
             Level::Error,
             format!("the {what} take {bytes} bytes, and the target allows {limit}"),
             "pass the large ones in a buffer".to_owned(),
@@ -59,8 +60,16 @@ pub fn check(scan: &mut Scan, launch: Option<&Launch>) {
     }
 }
 
-fn report<'s>(scan: &'s mut Scan, level: Level, message: String, help: String) -> &'s mut Finding {
-    let finding = Finding::new(Rule::InvalidLaunch, level, message, Replay::new(Subject::Launch, scan.stated));
+fn key(kind: Kind) -> FindingKey {
+    FindingKey::new(Rule::InvalidLaunch, kind, None)
+}
+
+fn key_along(kind: Kind, axis: usize) -> FindingKey {
+    FindingKey::new(Rule::InvalidLaunch, kind, Some(Slot::Axis { axis: axis as u8 }.into()))
+}
+
+fn report<'s>(scan: &'s mut Scan, key: FindingKey, level: Level, message: String, help: String) -> &'s mut Finding {
+    let finding = Finding::new(key, level, message, Replay::new(Subject::Launch, scan.stated));
     scan.findings.push_mut(Finding { help: Some(help), ..finding })
 }
 
@@ -79,7 +88,7 @@ fn check_against_kernel(scan: &mut Scan, launch: &Launch) {
     if let Some((asked, required)) = launch.workgroup.zip(required).filter(|(asked, required)| asked != required) {
         let message =
             format!("the launch asks for workgroups of {}, and the kernel requires {}", size(asked), size(required));
-        report(scan, Level::Error, message, format!("launch with `workgroup = {required:?}`"));
+        report(scan, key(Kind::RequiredSize), Level::Error, message, format!("launch with `workgroup = {required:?}`"));
     }
     let Some(workgroup) = required.or(launch.workgroup) else { return };
     let invocations = workgroup.iter().map(|&side| u128::from(side)).product::<u128>();
@@ -90,6 +99,7 @@ fn check_against_kernel(scan: &mut Scan, launch: &Launch) {
         );
         report(
             scan,
+            key(Kind::LaunchBounds),
             Level::Error,
             message,
             format!(
@@ -113,6 +123,7 @@ fn check_against_kernel(scan: &mut Scan, launch: &Launch) {
     );
     let finding = report(
         scan,
+        key_along(Kind::RaggedGrid, axis),
         Level::Error,
         message,
         format!(
@@ -139,7 +150,9 @@ fn check_sizes(scan: &mut Scan, target: &Target) {
             .filter(|&workgroup| !workgroup.contains(&0) && shrunk(workgroup, most.into(), sides) != workgroup)
     };
     if let Some((level, workgroup)) = is_limited.then(|| stated_or_default(scan, over)).flatten() {
-        let message = match (0..3).find(|&axis| workgroup[axis] > sides[axis]) {
+        let long_axis = (0..3).find(|&axis| workgroup[axis] > sides[axis]);
+        let key = long_axis.map_or(key(Kind::WorkgroupInvocations), |axis| key_along(Kind::WorkgroupSide, axis));
+        let message = match long_axis {
             Some(axis) => format!(
                 "the workgroup is {} long along {}, and the target allows {}",
                 workgroup[axis], AXES[axis], sides[axis]
@@ -151,6 +164,7 @@ fn check_sizes(scan: &mut Scan, target: &Target) {
         };
         report(
             scan,
+            key,
             level,
             message,
             format!("the nearest size that works is {}", size(shrunk(workgroup, most.into(), sides))),
@@ -165,6 +179,7 @@ fn check_sizes(scan: &mut Scan, target: &Target) {
         );
         report(
             scan,
+            key_along(Kind::GroupCount, axis),
             Level::Error,
             message,
             format!(
@@ -220,8 +235,8 @@ fn check_workgroup_memory(scan: &mut Scan, target: &Target) {
         Some(room) => format!("the launch can add at most {room} bytes"),
         None => format!("make the arrays {} smaller", wording::counted(total - limit, "byte")),
     };
-    let finding =
-        report(scan, level, format!("the kernel needs {total} bytes of {what}, and the target has {limit}"), help);
+    let message = format!("the kernel needs {total} bytes of {what}, and the target has {limit}");
+    let finding = report(scan, key(Kind::WorkgroupMemory), level, message, help);
     finding.notes.push(
         parts.join(", ") + if level == Level::Warning { ", at the default specialization constants" } else { "" },
     );

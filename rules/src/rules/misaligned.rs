@@ -8,7 +8,7 @@ use kscan_analyzer::launch::Allocation;
 use super::About;
 use crate::scan::Scan;
 use crate::search::Observation;
-use crate::{Finding, Level, Rule, Subject, wording};
+use crate::{Finding, FindingKey, Kind, Level, Rule, Subject, wording};
 
 pub const WORKGROUP: About = About {
     name: "misaligned-workgroup",
@@ -154,7 +154,8 @@ fn check_offset(scan: &mut Scan, seen: &Observation, access: AccessId, sample: &
         wording::verb(&kernel.body.accesses[access]),
         wording::described(kernel, sample.object)
     );
-    let mut finding = scan.witnessed(rule, level, message, Subject::Accesses(vec![access]), seen, sample);
+    let key = FindingKey::in_memory(rule, Kind::MisalignedOffset, kernel, sample.object);
+    let mut finding = scan.witnessed(key, level, message, Subject::Accesses(vec![access]), seen, sample);
     let start = base.map_or(0, |(_, start)| (start % alignment as u64) as i64);
     let excess = wording::counted(sample.offset.wrapping_add(start).rem_euclid(alignment), "byte");
     finding.labels.push(scan.access_label(
@@ -233,14 +234,8 @@ fn check_declaration(scan: &mut Scan, seen: &Observation, access: AccessId, samp
     }
     let message =
         format!("{} is declared with less alignment than an access needs", wording::described(kernel, sample.object));
-    let mut finding = scan.witnessed(
-        Rule::MisalignedWorkgroup,
-        Level::Warning,
-        message,
-        Subject::Accesses(vec![access]),
-        seen,
-        sample,
-    );
+    let key = FindingKey::in_memory(Rule::MisalignedWorkgroup, Kind::UnderalignedVariable, kernel, sample.object);
+    let mut finding = scan.witnessed(key, Level::Warning, message, Subject::Accesses(vec![access]), seen, sample);
     finding.labels.push(scan.access_label(
         access,
         format!("this {} needs {needed}-byte alignment", wording::verb(&kernel.body.accesses[access])),

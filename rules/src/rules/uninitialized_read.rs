@@ -6,7 +6,7 @@ use super::About;
 use crate::scan::Scan;
 use crate::search::{Effort, Observation, Plan};
 use crate::shapes::Basis;
-use crate::{Level, Rule, Subject, wording};
+use crate::{FindingKey, Kind, Level, Rule, Subject, wording};
 
 pub const ABOUT: About = About {
     name: "uninitialized-read",
@@ -132,8 +132,8 @@ fn level(scan: &Scan, read: AccessId, sample: &Sample, seen: &Observation) -> Op
 
 fn report(scan: &mut Scan, level: Level, access: AccessId, sample: &Sample, seen: &Observation) {
     let message = format!("read of {} where nothing wrote it", wording::described(scan.kernel, sample.object));
-    let mut finding =
-        scan.witnessed(Rule::UninitializedRead, level, message, Subject::Accesses(vec![access]), seen, sample);
+    let key = FindingKey::in_memory(Rule::UninitializedRead, Kind::Unwritten, scan.kernel, sample.object);
+    let mut finding = scan.witnessed(key, level, message, Subject::Accesses(vec![access]), seen, sample);
     finding
         .labels
         .push(scan.access_label(access, format!("byte {} {}", sample.offset, wording::when(sample, seen.group))));

@@ -2,7 +2,7 @@ use kscan_analyzer::names;
 
 use super::About;
 use crate::scan::Scan;
-use crate::{Finding, Label, Level, Replay, Rule, Subject};
+use crate::{Finding, FindingKey, Kind, Label, Level, Replay, Rule, Slot, Subject};
 
 pub const ABOUT: About = About {
     name: "unsupported-feature",
@@ -34,8 +34,9 @@ const COMPARE_AND_SWAP: &str = "use a compare-and-swap loop on the integer of th
 pub fn check(scan: &mut Scan) {
     for feature in scan.module.missing_features(scan.entry, scan.target) {
         let message = format!("the kernel needs `{}`, which the target lacks", feature.name);
+        let object = Slot::Feature { feature: feature.name.clone() };
         let mut finding = Finding::new(
-            Rule::UnsupportedFeature,
+            FindingKey::new(Rule::UnsupportedFeature, Kind::MissingFeature, Some(object.into())),
             Level::Error,
             message,
             Replay::new(Subject::Feature(feature.name.clone()), scan.stated),
@@ -66,8 +67,9 @@ pub fn check(scan: &mut Scan) {
             if is_linkable { Level::Warning } else { Level::Error },
             Replay::new(Subject::Function(symbol.clone()), scan.stated),
         );
-        let mut finding =
-            Finding::new(Rule::UnsupportedFeature, level, format!("call of `{name}`, which nothing defines"), replay);
+        let object = Slot::Function { function: name.clone() };
+        let key = FindingKey::new(Rule::UnsupportedFeature, Kind::UndefinedFunction, Some(object.into()));
+        let mut finding = Finding::new(key, level, format!("call of `{name}`, which nothing defines"), replay);
         finding.labels.push(Label {
             place: scan.module.place(scan.kernel, *site, &[]),
             text: "neither the module nor a runtime has this function".to_owned(),

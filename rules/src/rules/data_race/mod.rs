@@ -10,7 +10,7 @@ use self::level::{compares_values, level};
 use super::About;
 use crate::scan::Scan;
 use crate::search::{Effort, Observation, Plan};
-use crate::{Finding, Level, Rule, Subject, wording};
+use crate::{Finding, FindingKey, Kind, Level, Rule, Subject, wording};
 
 pub const ABOUT: About = About {
     name: "data-race",
@@ -142,7 +142,9 @@ fn describe(scan: &Scan, level: Level, pair: [AccessId; 2], race: &Race, seen: &
         if race.is_lockstep { "race within a subgroup" } else { "data race" },
         wording::described(kernel, first.object)
     );
-    let mut finding = scan.witnessed(Rule::DataRace, level, message, Subject::Race([pair[1], pair[0]]), seen, second);
+    let kind = if race.is_lockstep { Kind::SubgroupRace } else { Kind::Race };
+    let key = FindingKey::in_memory(Rule::DataRace, kind, kernel, first.object);
+    let mut finding = scan.witnessed(key, level, message, Subject::Race([pair[1], pair[0]]), seen, second);
     finding.witness.iter_mut().for_each(|witness| witness.other_local_id = Some(first.local_id));
     let byte = first.offset.max(second.offset);
     let [earlier, later] = [(pair[0], first), (pair[1], second)].map(|(access, sample)| {

@@ -6,7 +6,7 @@ use kscan_analyzer::ir::{AccessId, ObjectId};
 
 use crate::scan::Scan;
 use crate::search::Observation;
-use crate::{Finding, Level, Rule, Subject, wording};
+use crate::{Finding, FindingKey, Kind, Level, Rule, Subject, wording};
 
 /// The size of one element: the declared one, or else that of the narrowest access.
 pub fn element_size(scan: &Scan, access: AccessId) -> i64 {
@@ -48,7 +48,9 @@ pub fn describe(
         wording::verb(&kernel.body.accesses[access]),
         if is_before { "before the start" } else { "past the end" }
     );
-    let mut finding = scan.witnessed(Rule::OutOfBounds, level, message, Subject::Accesses(vec![access]), seen, sample);
+    let kind = if is_before { Kind::BeforeStart } else { Kind::PastEnd };
+    let key = FindingKey::in_memory(Rule::OutOfBounds, kind, kernel, sample.object);
+    let mut finding = scan.witnessed(key, level, message, Subject::Accesses(vec![access]), seen, sample);
 
     let position = match sample.subscript {
         Some((index, length)) => format!("index {index} of {length}"),

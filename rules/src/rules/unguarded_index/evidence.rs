@@ -12,7 +12,7 @@ use crate::scan::Scan;
 /// How many of the nearest guards, and of the other accesses of one kind, an access is compared with.
 const MAX_COMPARED: usize = 48;
 
-const AXES: [char; 3] = ['x', 'y', 'z'];
+pub const AXES: [char; 3] = ['x', 'y', 'z'];
 
 pub struct Suspicion {
     pub access: AccessId,
@@ -23,11 +23,11 @@ pub struct Suspicion {
 
 #[derive(Clone)]
 pub enum Evidence {
-    AdmitsLength { length: String, test: Value },
-    AxisTwice { twice: char, never: char, length: String, test: Value },
+    AdmitsLength { length: Expr, test: Value },
+    AxisTwice { twice: char, never: u8, length: String, test: Value },
     EitherAxis { test: Value },
-    SwappedExtents { pitch: String, other: String, test: Value },
-    CoversOther { length: String, test: Value, other: AccessId },
+    SwappedExtents { pitch: Expr, other: String, test: Value },
+    CoversOther { length: Expr, test: Value, other: AccessId },
     LengthUnused { length: String, object: ObjectId, offset: u32, width: u8 },
 }
 
@@ -201,7 +201,7 @@ fn admits_length(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> O
         false => (ends_one_past && scan.facts.algebra.traits(candidate.offset).contains(Traits::COUNTER))
             .then_some(actual.without_constant())?,
     };
-    Some((size, Evidence::AdmitsLength { length: scan.facts.text(limit.length), test: limit.test }))
+    Some((size, Evidence::AdmitsLength { length: limit.length, test: limit.test }))
 }
 
 /// The global index along an axis that an offset holds, and what it is multiplied by.
@@ -229,15 +229,7 @@ fn axis_twice(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence)
     let twice = AXES[group_axes(algebra, first.index).trailing_zeros() as usize % 3];
     let spare = if is_pitch(first) { second } else { Some(first).filter(|_| is_pitch(second))? };
     let size = size_if(scan, candidate, &[(index, spare.length)])?;
-    Some((
-        size,
-        Evidence::AxisTwice {
-            twice,
-            never: AXES[usize::from(never)],
-            length: scan.facts.text(spare.length),
-            test: spare.test,
-        },
-    ))
+    Some((size, Evidence::AxisTwice { twice, never, length: scan.facts.text(spare.length), test: spare.test }))
 }
 
 fn swapped_extents(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence)> {
@@ -254,11 +246,7 @@ fn swapped_extents(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evid
         let size = algebra.scale(count, element)?;
         Some((
             size,
-            Evidence::SwappedExtents {
-                pitch: scan.facts.text(row.length),
-                other: scan.facts.text(column.length),
-                test: row.test,
-            },
+            Evidence::SwappedExtents { pitch: row.length, other: scan.facts.text(column.length), test: row.test },
         ))
     })
 }
@@ -297,7 +285,7 @@ fn covers_other(scan: &mut Scan, candidate: &Candidate, guarded: &[&Candidate]) 
         (!missing.is_empty() && element_size(algebra, other, index).is_some()).then_some((other.access, missing))
     })?;
     let size = size_if(scan, candidate, &missing.iter().map(|limit| (limit.index, limit.length)).collect::<Vec<_>>())?;
-    Some((size, Evidence::CoversOther { length: scan.facts.text(missing[0].length), test: missing[0].test, other }))
+    Some((size, Evidence::CoversOther { length: missing[0].length, test: missing[0].test, other }))
 }
 
 /// The kernel's only integer argument, if it is never read.

@@ -3,14 +3,14 @@ mod evidence;
 use std::rc::Rc;
 
 use kscan_analyzer::eval::{Slice, Watch};
-use kscan_analyzer::facts::{AtomKind, Expr};
+use kscan_analyzer::facts::{AtomKind, Dependence, Expr};
 use kscan_analyzer::ir::{AccessId, Op, Value};
 
 use super::About;
 use crate::scan::Scan;
 use crate::search::{Effort, Observation, Plan};
-use crate::{Level, Rule, Subject, wording};
-use evidence::{Evidence, Suspicion};
+use crate::{FindingKey, Kind, Level, ObjectKey, Rule, Slot, Subject, wording};
+use evidence::{AXES, Evidence, Suspicion};
 
 pub const ABOUT: About = About {
     name: "unguarded-index",
@@ -52,13 +52,14 @@ const MEASURED_BYTES: u64 = 48;
 pub fn check(scan: &mut Scan) {
     let mut searched = 0;
     for suspicion in evidence::gather(scan) {
-        let same_cause = scan.findings.iter_mut().find(|finding| finding.message == message(&suspicion.evidence));
+        let key = key(scan, &suspicion.evidence);
+        let same_cause = scan.findings.iter_mut().find(|finding| finding.key() == key);
         if let Some(Subject::Accesses(accesses)) = same_cause.map(|finding| &mut finding.replay.subject) {
             accesses.push(suspicion.access);
         } else if searched < MAX_SEARCHED {
             searched += 1;
             if let Some(seen) = search(scan, &suspicion) {
-                report(scan, &suspicion, &seen);
+                report(scan, key, &suspicion, &seen);
             }
         }
     }
@@ -111,29 +112,62 @@ fn search(scan: &Scan, suspicion: &Suspicion) -> Option<Observation> {
     })
 }
 
-fn message(evidence: &Evidence) -> String {
-    match evidence {
-        Evidence::AdmitsLength { length, .. } => format!("the guard lets the index equal `{length}`"),
-        Evidence::AxisTwice { twice, never, .. } => format!("the guard bounds {twice} twice and {never} never"),
+/// One faulty guard lets several accesses through, so the bug is known by its length and not by a buffer.
+fn key(scan: &Scan, evidence: &Evidence) -> FindingKey {
+    let (kind, object) = match *evidence {
+        Evidence::AdmitsLength { length, .. } => (Kind::GuardAdmitsLength, length_key(scan, length)),
+        Evidence::AxisTwice { never, .. } => (Kind::AxisUnguarded, Some(Slot::Axis { axis: never }.into())),
+        Evidence::EitherAxis { .. } => (Kind::EitherAxis, None),
+        Evidence::SwappedExtents { pitch, .. } => (Kind::SwappedExtents, length_key(scan, pitch)),
+        Evidence::CoversOther { length, .. } => (Kind::AccessUnguarded, length_key(scan, length)),
+        Evidence::LengthUnused { object, offset, .. } => {
+            (Kind::LengthUnused, Some(ObjectKey::of_field(scan.kernel, object, offset)))
+        }
+    };
+    FindingKey::new(Rule::UnguardedIndex, kind, object)
+}
+
+/// The first of the arguments and buffers that a length is computed from.
+fn length_key(scan: &Scan, length: Expr) -> Option<ObjectKey> {
+    let (kernel, algebra) = (scan.kernel, &scan.facts.algebra);
+    let key_of = |atom| match algebra[atom].kind {
+        AtomKind::Given(value) => {
+            let inputs = Dependence::of_data(kernel, scan.stated, [value]).inputs;
+            inputs.into_iter().chain([value]).filter_map(|input| ObjectKey::of_input(kernel, input)).min()
+        }
+        AtomKind::Size(object) => Some(ObjectKey::of(kernel, object)),
+        AtomKind::Quotient { of, .. } => length_key(scan, of),
+        _ => None,
+    };
+    algebra.atoms_of(length).filter_map(key_of).min()
+}
+
+fn message(scan: &mut Scan, evidence: &Evidence) -> String {
+    match *evidence {
+        Evidence::AdmitsLength { length, .. } => {
+            format!("the guard lets the index equal `{}`", scan.facts.text(length))
+        }
+        Evidence::AxisTwice { twice, never, .. } => {
+            format!("the guard bounds {twice} twice and {} never", AXES[usize::from(never)])
+        }
         Evidence::EitherAxis { .. } => "an invocation that fails one of the two bounds tests gets through".to_owned(),
         Evidence::SwappedExtents { pitch, .. } => {
+            let pitch = scan.facts.text(pitch);
             format!("rows are `{pitch}` apart, and `{pitch}` bounds the row instead of the column")
         }
-        Evidence::CoversOther { length, .. } => format!("the guard on `{length}` does not cover this access"),
-        Evidence::LengthUnused { length, .. } => format!("nothing guards the global id, and `{length}` is never read"),
+        Evidence::CoversOther { length, .. } => {
+            format!("the guard on `{}` does not cover this access", scan.facts.text(length))
+        }
+        Evidence::LengthUnused { ref length, .. } => {
+            format!("nothing guards the global id, and `{length}` is never read")
+        }
     }
 }
 
-fn report(scan: &mut Scan, suspicion: &Suspicion, seen: &Observation) {
+fn report(scan: &mut Scan, key: FindingKey, suspicion: &Suspicion, seen: &Observation) {
     let (access, sample): (AccessId, _) = (suspicion.access, &seen.run.out_of_bounds[&suspicion.access]);
-    let mut finding = scan.witnessed(
-        Rule::UnguardedIndex,
-        Level::Warning,
-        message(&suspicion.evidence),
-        Subject::Accesses(vec![access]),
-        seen,
-        sample,
-    );
+    let message = message(scan, &suspicion.evidence);
+    let mut finding = scan.witnessed(key, Level::Warning, message, Subject::Accesses(vec![access]), seen, sample);
     let (name, verb) = (wording::name(scan.kernel, sample.object), wording::verb(&scan.kernel.body.accesses[access]));
     finding.labels.push(scan.access_label(
         access,
@@ -141,11 +175,15 @@ fn report(scan: &mut Scan, suspicion: &Suspicion, seen: &Observation) {
     ));
     let mut size = scan.facts.text(suspicion.size);
     let (guard, help) = match &suspicion.evidence {
-        Evidence::AdmitsLength { length, test } => (
-            Some((*test, format!("this passes for an index of `{length}`"))),
-            format!("go on only while the index is below `{length}`"),
-        ),
+        Evidence::AdmitsLength { length, test } => {
+            let length = scan.facts.text(*length);
+            (
+                Some((*test, format!("this passes for an index of `{length}`"))),
+                format!("go on only while the index is below `{length}`"),
+            )
+        }
         Evidence::AxisTwice { twice, never, test, length } => {
+            let never = AXES[usize::from(*never)];
             (Some((*test, format!("this tests {twice} again"))), format!("compare {never} with `{length}`"))
         }
         Evidence::EitherAxis { test } => (
@@ -160,7 +198,7 @@ fn report(scan: &mut Scan, suspicion: &Suspicion, seen: &Observation) {
             finding.labels.push(scan.access_label(*other, "this access, with the same index, is guarded"));
             (
                 Some((*test, "the guard".to_owned())),
-                format!("make this access only where the index is below `{length}`"),
+                format!("make this access only where the index is below `{}`", scan.facts.text(*length)),
             )
         }
         Evidence::LengthUnused { length, .. } => {
