@@ -12,7 +12,7 @@ use crate::ir::control::Control;
 use crate::ir::origin::Origins;
 use crate::ir::{
     AccessId, BinaryOp, BlockId, Body, Builtin, FrameId, List, ObjectId, Op, Scope, Site, Space, SpecId, Value,
-    promote, ssa, trips,
+    calls, promote, ssa, trips,
 };
 
 /// Each round follows addresses through one more level of stack slots.
@@ -55,8 +55,6 @@ enum Use {
 pub enum Incomplete {
     #[error("it has more than 2,000,000 instructions once its calls are inlined")]
     TooLarge,
-    #[error("its calls are recursive, or nested more than 256 deep")]
-    Recursive,
     #[error("it has a loop with more than one way in")]
     Irreducible,
     #[error("its code is malformed: {0}")]
@@ -196,6 +194,10 @@ impl Kernel {
                 break;
             }
         }
+        calls::drop_unshown(&mut body, |object, offset| {
+            let scalar = interface.field(object, offset).map(|field| field.scalar);
+            matches!(scalar, Some(Scalar::Pointer { is_workgroup: true, .. }))
+        });
         let origins = Origins::new(&mut body, interface.pointer_width, |body, base| match body.op(base) {
             Op::Input(object, offset) => input_name(body, &interface, object, offset),
             _ => "a loaded pointer".to_owned(),

@@ -49,6 +49,7 @@ pub(super) struct Way<'a> {
 /// Why a check is undecided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Undecided {
+    Call,
     Pointer,
     LoadedPointer,
     Width,
@@ -71,6 +72,7 @@ impl Check {
 impl Undecided {
     pub fn describe(self) -> &'static str {
         match self {
+            Self::Call => "the call is not followed: it is indirect, external, recursive or nested too deep",
             Self::Pointer => "the pointer may point into more than one object, or into none that is known",
             Self::LoadedPointer => "the pointer is loaded from memory",
             Self::Width => "how many bytes the instruction touches is not known",
@@ -114,7 +116,8 @@ impl Facts<'_> {
         });
         let Some(way) = way else {
             let checks = address.and_then(|address| self.check_alternatives(id, address, &[]));
-            let [bounds, alignment] = checks.unwrap_or([Check::Unknown(Undecided::Pointer); 2]);
+            let cause = if access.unfollowed.is_some() { Undecided::Call } else { Undecided::Pointer };
+            let [bounds, alignment] = checks.unwrap_or([Check::Unknown(cause); 2]);
             return Assessment { bounds, alignment, subscripts, subscripts_usually_fit, offset: None, end: None };
         };
         let mut end = None;

@@ -29,6 +29,7 @@ pub(crate) struct NewAccess {
     pub is_atomic: bool,
     pub is_volatile: bool,
     pub is_plain: bool,
+    pub unfollowed: Option<Route>,
     pub space: Option<Space>,
     pub address: Value,
     pub width: Value,
@@ -44,6 +45,7 @@ impl NewAccess {
             is_atomic: false,
             is_volatile: false,
             is_plain: true,
+            unfollowed: None,
             space,
             address,
             width,
@@ -55,9 +57,14 @@ impl NewAccess {
 
 impl From<&Access> for NewAccess {
     fn from(access: &Access) -> Self {
-        let Access { kind, is_atomic, is_volatile, is_plain, space, address, width, alignment, subscripts, .. } =
-            *access;
-        Self { kind, is_atomic, is_volatile, is_plain, space, address, width, alignment, subscripts }
+        Self {
+            is_atomic: access.is_atomic,
+            is_volatile: access.is_volatile,
+            is_plain: access.is_plain,
+            unfollowed: access.unfollowed,
+            subscripts: access.subscripts,
+            ..Self::plain(access.kind, access.space, access.address, access.width, access.alignment)
+        }
     }
 }
 
@@ -295,28 +302,31 @@ impl Builder {
     }
 
     pub fn access(&mut self, new: NewAccess) -> Value {
-        let NewAccess { kind, is_atomic, is_volatile, is_plain, space, address, width, alignment, subscripts } = new;
         let inst = self.push(Op::Access(self.body.accesses.next_key()), 0, Scope::Block);
-        let (site, block, object) = (self.site, self.current.unwrap_or(BlockId::new(0)), None);
-        // Only a power of two is an alignment; of anything else, keep the part that is one.
-        let alignment = 1 << alignment.max(1).trailing_zeros();
-        let access = Access {
-            kind,
-            is_atomic,
-            is_volatile,
-            is_plain,
-            space,
-            address,
-            width,
-            alignment,
-            subscripts,
-            site,
+        self.body.accesses.push(Access {
+            kind: new.kind,
+            is_atomic: new.is_atomic,
+            is_volatile: new.is_volatile,
+            is_plain: new.is_plain,
+            unfollowed: new.unfollowed,
+            space: new.space,
+            address: new.address,
+            width: new.width,
+            // Only a power of two is an alignment; of anything else, keep the part that is one.
+            alignment: 1 << new.alignment.max(1).trailing_zeros(),
+            subscripts: new.subscripts,
+            site: self.site,
             inst,
-            block,
-            object,
-        };
-        self.body.accesses.push(access);
+            block: self.current.unwrap_or(BlockId::new(0)),
+            object: None,
+        });
         inst
+    }
+
+    /// An access of which it is not known how many bytes it touches.
+    pub fn unsized_access(&mut self, kind: AccessKind, space: Option<Space>, address: Value) -> NewAccess {
+        let width = self.opaque(&[], 64);
+        NewAccess { is_plain: false, ..NewAccess::plain(kind, space, address, width, 1) }
     }
 
     /// The input that `address + offset` holds, if it lies in memory that is fixed for the launch.

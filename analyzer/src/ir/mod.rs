@@ -1,11 +1,12 @@
 //! The one IR that both front ends produce.
 //!
-//! A kernel is a single function in SSA form, with its calls inlined. Every value is a bit string of 1 to 64 bits:
+//! A kernel is a single function in SSA form, with its calls inlined where they can be. Every value is a bit string of 1 to 64 bits:
 //! composites are split into scalars, and a pointer is an integer that counts bytes. Arithmetic wraps, and
 //! [`arithmetic`] defines it exactly.
 
 pub mod arithmetic;
 pub(crate) mod builder;
+pub(crate) mod calls;
 pub mod cfg;
 pub mod control;
 mod fold;
@@ -197,6 +198,8 @@ pub struct Access {
     pub is_volatile: bool,
     /// Whether one invocation touches every byte of the width, at once. Matrix and asynchronous accesses do not.
     pub is_plain: bool,
+    /// Set where this stands for all that a call which is not followed may do in one space.
+    pub unfollowed: Option<Route>,
     /// `None` for a generic address.
     pub space: Option<Space>,
     pub address: Value,
@@ -210,6 +213,15 @@ pub struct Access {
     pub block: BlockId,
     /// What the address points into, where that is always the same.
     pub object: Option<ObjectId>,
+}
+
+/// How a call that is not followed gets at the memory of a space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// By its own code.
+    Own,
+    /// Through an address that the kernel has passed on or stored.
+    Shown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -338,6 +350,10 @@ impl Body {
             Op::Const(bits) => Some(bits),
             _ => None,
         }
+    }
+
+    pub(crate) fn has_unfollowed_call(&self) -> bool {
+        self.accesses.values().any(|access| access.unfollowed.is_some())
     }
 
     /// The bits that an `and` with a constant may clear, or that an `or` with one may set.

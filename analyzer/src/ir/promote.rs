@@ -64,8 +64,8 @@ pub(crate) fn plan(body: &mut Body) -> Promotion {
         promotion.simple =
             body.accesses.values().filter(|access| is_simple(body, access)).map(|access| access.inst.index()).collect();
     }
-    // Nothing more will be learnt about these, and no write to them was seen.
-    if promotion.is_empty && body.variables.is_empty() {
+    // Nothing more will be learnt about these, and no write to them was seen or could be hidden in a call.
+    if promotion.is_empty && body.variables.is_empty() && !body.has_unfollowed_call() {
         for argument in escaped_arguments {
             (body.objects[argument].is_uniform, promotion.is_empty) = (true, false);
         }
@@ -164,7 +164,9 @@ fn is_simple(body: &Body, access: &Access) -> bool {
                 && body.list(access.subscripts).chunks(2).all(within),
         )
     };
-    access.is_plain && access.kind != AccessKind::Update && fits() == Some(true)
+    // An exchange does not say what it writes, whatever its kind.
+    let hides_write = access.kind == AccessKind::Update || access.is_atomic && access.writes();
+    access.is_plain && !hides_write && fits() == Some(true)
 }
 
 /// Cuts at the start and end of every scalar, so that each scalar is a whole number of cells.

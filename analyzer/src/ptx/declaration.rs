@@ -17,6 +17,7 @@ pub struct Declaration<'a> {
     pub size: Option<u64>,
     pub is_array: bool,
     pub is_extern: bool,
+    is_exported: bool,
     /// For `%r<8>`, the 8.
     pub family: Option<u32>,
 }
@@ -35,6 +36,7 @@ impl<'a> Declaration<'a> {
             size: None,
             is_array: false,
             is_extern: false,
+            is_exported: false,
             family: None,
         };
         let (mut vector, mut describes_pointee) = (1, false);
@@ -42,6 +44,7 @@ impl<'a> Declaration<'a> {
             for directive in cursor.opcode().split(|&byte| byte == b'.') {
                 match directive {
                     b"extern" => new.is_extern = true,
+                    b"visible" | b"weak" | b"common" => new.is_exported = true,
                     b"ptr" => describes_pointee = true,
                     b"align" => {
                         let alignment =
@@ -66,6 +69,11 @@ impl<'a> Declaration<'a> {
         new.alignment = if new.alignment == 0 { bytes } else { new.alignment };
         new.size = Some(bytes.into());
         new.named(cursor)
+    }
+
+    /// Whether another module can name it.
+    pub fn is_linked(&self) -> bool {
+        self.is_extern || self.is_exported
     }
 
     /// The next name of a list such as `.reg .b32 a, b`.

@@ -6,6 +6,7 @@ pub mod declaration;
 mod features;
 mod lower;
 pub mod opcode;
+mod reach;
 pub mod statements;
 
 use std::ops::Range;
@@ -13,6 +14,7 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
+use crate::ir::calls::CallGraph;
 use crate::launch::Arch;
 use crate::module::{Entry, ReadError};
 use cursor::Cursor;
@@ -29,6 +31,8 @@ pub struct PtxModule<'a> {
     files: FxHashMap<u64, &'a [u8]>,
     /// Where each line ends, once a report needs the number of one.
     line_ends: OnceLock<Vec<u32>>,
+    /// Once a kernel has a call that is not followed.
+    call_graph: OnceLock<CallGraph>,
     /// The architecture that `.target` names, and where.
     target: Option<(Arch, u32)>,
     pub address_width: u8,
@@ -72,6 +76,7 @@ impl<'a> PtxModule<'a> {
             kernels: Vec::new(),
             files: FxHashMap::default(),
             line_ends: OnceLock::new(),
+            call_graph: OnceLock::new(),
             target: None,
             address_width: 32,
         };

@@ -2,6 +2,8 @@
 
 use bitflags::bitflags;
 
+use crate::ir::Space;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
     #[default]
@@ -119,6 +121,16 @@ impl StateSpace {
             _ => return None,
         })
     }
+
+    /// `None` for a parameter, which is a kernel's argument or a call's private memory.
+    pub(super) fn in_ir(self) -> Option<Space> {
+        match self {
+            Self::Global | Self::Constant => Some(Space::Global),
+            Self::Shared | Self::Cluster => Some(Space::Workgroup),
+            Self::Local => Some(Space::Private),
+            Self::Param => None,
+        }
+    }
 }
 
 impl<'a> Opcode<'a> {
@@ -158,6 +170,20 @@ impl<'a> Opcode<'a> {
 
     pub fn modifiers(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         self.text.split(|&byte| byte == b'.').skip(1)
+    }
+
+    /// The spaces are named in the order of the addresses. One after those is a barrier's, in the first space.
+    pub(super) fn space_of_address(&self, index: usize) -> Option<StateSpace> {
+        self.modifiers().filter_map(StateSpace::named).nth(index).or(self.space)
+    }
+
+    /// Whether it reads matrices in shared memory whose addresses are packed into plain registers.
+    pub(super) fn reads_through_descriptor(&self) -> bool {
+        match self.name() {
+            b"wgmma" => self.has("mma_async"),
+            b"tcgen05" => self.has("mma") || self.has("cp"),
+            _ => false,
+        }
     }
 
     pub fn has(&self, modifier: &str) -> bool {

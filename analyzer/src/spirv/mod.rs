@@ -3,6 +3,7 @@
 mod debug;
 mod features;
 mod lower;
+mod reach;
 mod runtime;
 mod types;
 pub mod words;
@@ -48,6 +49,8 @@ pub struct SpirvModule<'a> {
     has_strings: bool,
     /// Where each instruction starts, once a report needs the number of one.
     starts: OnceLock<Vec<u32>>,
+    /// Once a kernel has a call that is not followed.
+    reaches: OnceLock<reach::Reaches>,
     is_kernel: bool,
     pointer_width: u8,
 }
@@ -146,6 +149,7 @@ impl<'a> SpirvModule<'a> {
             has_memory_barrier: false,
             has_strings: false,
             starts: OnceLock::new(),
+            reaches: OnceLock::new(),
             is_kernel: false,
             pointer_width: 0,
         };
@@ -367,9 +371,14 @@ impl<'a> SpirvModule<'a> {
         self.capabilities.contains(&(capability as u32))
     }
 
-    fn function_blocks(&self, function: u32) -> Range<u32> {
+    /// Its place in `functions`.
+    fn function_index(&self, function: u32) -> Option<usize> {
         let index = self.info(function).index.wrapping_sub(1) as usize;
-        self.functions.get(index).filter(|_| self.definition(function).is(Op::Function)).cloned().unwrap_or_default()
+        (index < self.functions.len() && self.definition(function).is(Op::Function)).then_some(index)
+    }
+
+    fn function_blocks(&self, function: u32) -> Range<u32> {
+        self.function_index(function).map(|index| self.functions[index].clone()).unwrap_or_default()
     }
 
     /// The instructions after an `OpFunction`, up to its end.
@@ -398,6 +407,10 @@ impl<'a> SpirvModule<'a> {
             }
         }
         reached
+    }
+
+    fn import_name(&self, function: u32) -> String {
+        self.linkage_name(function).or_else(|| self.name(function)).unwrap_or_else(|| format!("%{function}"))
     }
 
     /// The name by which a function or a variable is linked.

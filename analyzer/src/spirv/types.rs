@@ -62,6 +62,8 @@ pub(super) struct TypeInfo {
     /// A composite that is kept as one opaque value, or that holds one.
     has_blob: bool,
     is_blob: bool,
+    /// A pointer, or a composite that holds one.
+    has_pointer: bool,
     /// Under natural layout; `None` where it depends on a specialization constant or has no end.
     size: Option<u64>,
     alignment: u32,
@@ -89,6 +91,7 @@ static UNKNOWN_TYPE: TypeInfo = TypeInfo {
     leaves: 1,
     has_blob: false,
     is_blob: false,
+    has_pointer: false,
     size: Some(4),
     alignment: 4,
     largest_scalar: 1,
@@ -156,7 +159,7 @@ impl SpirvModule<'_> {
             Type::Void => Some(TypeInfo { leaves: 0, ..scalar(1) }),
             Type::Bool => Some(scalar(if self.is_kernel { 1 } else { 4 })),
             Type::Integer(width) | Type::Float(width) => Some(scalar(u32::from(width.div_ceil(8)).next_power_of_two())),
-            Type::Pointer { .. } => Some(scalar(u32::from(self.pointer_width / 8))),
+            Type::Pointer { .. } => Some(TypeInfo { has_pointer: true, ..scalar(u32::from(self.pointer_width / 8)) }),
             Type::Opaque if self.is_kernel => Some(scalar(u32::from(self.pointer_width / 8))),
             Type::Opaque => Some(UNKNOWN_TYPE.clone()),
             // OpenCL aligns a vector to its size, and counts three components as four.
@@ -197,6 +200,7 @@ impl SpirvModule<'_> {
                     size: Some(bytes.into()),
                     alignment: bytes,
                     largest_scalar: bytes,
+                    has_pointer: true,
                     ..copy(&UNKNOWN_TYPE)
                 })
             }
@@ -227,6 +231,7 @@ impl SpirvModule<'_> {
             info.leaves += member.leaves;
             weight += member.leaves.max(1);
             info.has_blob |= member.has_blob;
+            info.has_pointer |= member.has_pointer;
             info.alignment = info.alignment.max(alignment);
             info.largest_scalar = info.largest_scalar.max(member.largest_scalar);
         }
@@ -262,6 +267,10 @@ impl SpirvModule<'_> {
 
     pub(super) fn has_blob(&self, id: u32) -> bool {
         self.type_info(id).has_blob
+    }
+
+    pub(super) fn has_pointer(&self, id: u32) -> bool {
+        self.type_info(id).has_pointer
     }
 
     /// The alignment of the type under natural layout.

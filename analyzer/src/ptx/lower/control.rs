@@ -1,27 +1,15 @@
-//! Labels, branches, predication and calls.
+//! Labels, branches and predication.
 
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use super::arithmetic::U32;
+use super::calls::Argument;
 use super::{Activation, Held, Lowerer};
-use crate::ir::builder::{MAX_CALL_DEPTH, NewAccess};
-use crate::ir::{AccessKind, BarrierKind, BinaryOp, BlockId, Exit, ObjectId, Value};
+use crate::ir::{BinaryOp, BlockId, Exit, Value};
 use crate::kernel::Incomplete;
-use crate::names::base_name;
 use crate::ptx::statements::{Code, Operand, Statement};
-
-/// The functions that the driver and the device runtime supply, by how their names start.
-const SUPPLIED: [&str; 9] = ["vprintf", "vfprintf", "malloc", "free", "__", "cuda", "cnp", "nv", "llvm"];
-
-/// What a caller passes for one result or parameter.
-#[derive(Clone, Copy)]
-pub(super) enum Argument {
-    /// A `.param` variable, which caller and callee share.
-    Object(ObjectId),
-    Value(Value),
-}
 
 /// The blocks of one inlined function.
 struct Targets {
@@ -43,9 +31,6 @@ impl<'a> Lowerer<'a> {
     /// Lowers a function where the builder stands. `arguments` has one entry for each result, then for each
     /// parameter. Returns the final value of each result that is a register.
     pub(super) fn inline(&mut self, function: u32, arguments: &[Argument]) -> Result<Vec<Option<Value>>, Incomplete> {
-        if self.calls.contains(&function) || self.calls.len() > MAX_CALL_DEPTH {
-            return Err(Incomplete::Recursive);
-        }
         self.calls.push(function);
         let declared = &self.module.functions[function as usize];
         let code = match self.parsed.get(&function) {
@@ -161,79 +146,5 @@ impl<'a> Lowerer<'a> {
             _ => self.statement(activation, statement),
         }
         Ok(())
-    }
-
-    /// `call (results), function, (parameters)`, where either list may be missing.
-    fn call(&mut self, activation: &mut Activation<'a, '_>, statement: &Statement<'a>) -> Result<(), Incomplete> {
-        let code = activation.code;
-        let (results, rest) = code.split(statement);
-        let list =
-            |operand: Option<Operand>| if let Some(Operand::List(run)) = operand { code.operands(run) } else { &[] };
-        let (results, parameters) = (list(results), list(rest.get(1).copied()));
-        let mut argument = |&operand: &Operand<'a>| match self.named_object(activation, operand) {
-            Some(object) => Argument::Object(object),
-            None => Argument::Value(self.address(activation, operand)),
-        };
-        let arguments: Vec<Argument> = results.iter().chain(parameters).map(&mut argument).collect();
-        let callee = if let Some(&Operand::Function(function)) = rest.first() { Some(function) } else { None };
-        match callee.map(|function| (function, &self.module.functions[function as usize])) {
-            Some((function, declared)) if declared.body.is_some() => {
-                let caller = self.builder.enter_call();
-                let values = self.inline(function, &arguments)?;
-                self.builder.site = caller;
-                for (&result, value) in results.iter().zip(values) {
-                    value.into_iter().for_each(|value| self.write(activation, result, value, false));
-                }
-            }
-            other => {
-                let symbol = other.map(|(_, declared)| String::from_utf8_lossy(declared.name));
-                let result = self.external_call(symbol.as_deref(), arguments.split_at(results.len()));
-                results.iter().for_each(|&register| self.write_unknown(activation, Some(register), result));
-            }
-        }
-        Ok(())
-    }
-
-    /// A call through a pointer, or to a function that the module only declares.
-    fn external_call(&mut self, symbol: Option<&str>, (results, parameters): (&[Argument], &[Argument])) -> Value {
-        let is_supplied =
-            symbol.is_some_and(|symbol| SUPPLIED.iter().any(|start| base_name(symbol).starts_with(start)));
-        let mut passed = Vec::new();
-        for &parameter in parameters {
-            match parameter {
-                Argument::Value(value) => passed.push(value),
-                Argument::Object(object) => passed.extend(
-                    self.words_of(object, AccessKind::Read)
-                        .map(|(access, offset, width)| self.builder.read(access, offset, width)),
-                ),
-            }
-        }
-        self.builder.effect(&passed);
-        if !is_supplied {
-            self.builder.barrier(BarrierKind::Unknown);
-            self.interface.undefined_calls.extend(symbol.map(|symbol| (symbol.to_owned(), self.builder.site)));
-        }
-        for &result in results {
-            let Argument::Object(object) = result else { continue };
-            for (access, offset, width) in self.words_of(object, AccessKind::Write) {
-                let unknown = self.builder.foreign(&[], width);
-                self.builder.write(access, offset, unknown);
-            }
-        }
-        if symbol == Some("__assertfail") {
-            let unreachable = self.builder.new_block();
-            self.builder.finish(Exit::Abort);
-            self.builder.start(unreachable);
-        }
-        self.builder.foreign(&[], 64)
-    }
-
-    /// Accesses the whole of a `.param` variable, and lists the offset and the width of each word of it.
-    fn words_of(&mut self, object: ObjectId, kind: AccessKind) -> impl Iterator<Item = (Value, u32, u8)> + use<> {
-        let (base, size) = (self.builder.body.objects[object].base, self.builder.body.objects[object].size);
-        let bytes = size.and_then(|size| self.builder.body.constant(size)).unwrap_or(0).min(4096) as u32;
-        let width = self.builder.constant(bytes.into(), 64);
-        let access = self.builder.access(NewAccess::plain(kind, None, base, width, 1));
-        (0..bytes).step_by(8).map(move |offset| (access, offset, (bytes - offset).min(8) as u8 * 8))
     }
 }

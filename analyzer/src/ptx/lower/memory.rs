@@ -10,15 +10,6 @@ use crate::ptx::statements::Operand;
 /// The bytes of one row of `ldmatrix`, and the least alignment of a `wmma` fragment.
 const MATRIX_ROW: u32 = 16;
 
-fn space(space: Option<StateSpace>) -> Option<Space> {
-    match space? {
-        StateSpace::Global | StateSpace::Constant => Some(Space::Global),
-        StateSpace::Shared | StateSpace::Cluster => Some(Space::Workgroup),
-        StateSpace::Local => Some(Space::Private),
-        StateSpace::Param => None,
-    }
-}
-
 impl<'a> Lowerer<'a> {
     #[inline]
     pub(super) fn memory(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
@@ -58,7 +49,7 @@ impl<'a> Lowerer<'a> {
     fn typed_access(&mut self, activation: &mut Activation, step: Step, kind: AccessKind) -> Option<NewAccess> {
         let opcode = step.opcode;
         let bytes = Some(opcode.types[0].bytes() * u32::from(opcode.vector)).filter(|&bytes| bytes > 0)?;
-        let access = self.sized_access(activation, *step.sources.first()?, kind, space(opcode.space), bytes);
+        let access = self.sized_access(activation, *step.sources.first()?, kind, opcode.space.and_then(StateSpace::in_ir), bytes);
         // The parameters of a call are not memory that a wide access could find misaligned.
         let alignment = if opcode.space == Some(StateSpace::Param) { 1 } else { bytes };
         Some(NewAccess {
@@ -176,7 +167,7 @@ impl<'a> Lowerer<'a> {
         let [step_bytes, line_bytes] =
             [lines.saturating_sub(1) * element, length * element].map(|bytes| self.builder.constant(bytes, 64));
         let width = self.builder.multiply_add(step_bytes, stride, line_bytes);
-        let new = self.sized_access(activation, *step.sources.first()?, kind, space(opcode.space), MATRIX_ROW);
+        let new = self.sized_access(activation, *step.sources.first()?, kind, opcode.space.and_then(StateSpace::in_ir), MATRIX_ROW);
         self.builder.access(NewAccess { width, is_plain: false, ..new });
         let stored = self.all_values(activation, &step.sources[1..]);
         self.finish_matrix(activation, step, &stored);
@@ -205,9 +196,31 @@ impl<'a> Lowerer<'a> {
         Some(())
     }
 
-    pub(super) fn access_of_unknown_width(&mut self, activation: &mut Activation, operand: Operand) {
-        let new = self.sized_access(activation, operand, AccessKind::Update, None, 1);
-        let width = self.builder.opaque(&[], 64);
-        self.builder.access(NewAccess { width, is_plain: false, ..new });
+    /// The accesses of an instruction that is not modelled. Returns whether it has any.
+    pub(super) fn unknown_accesses(&mut self, activation: &mut Activation, step: Step) -> bool {
+        let (opcode, code) = (step.opcode, activation.code);
+        if matches!(opcode.name(), b"tex" | b"tld4" | b"txq" | b"suld" | b"sust" | b"sured" | b"suq") {
+            return false;
+        }
+        let before = self.builder.body.accesses.len();
+        if opcode.reads_through_descriptor() {
+            let address = self.builder.foreign(&[], 64);
+            let access = self.builder.unsized_access(AccessKind::Read, Some(Space::Workgroup), address);
+            self.builder.access(access);
+        }
+        let addresses = step.sources.iter().filter(|operand| matches!(operand, Operand::Address(_)));
+        for (index, &operand) in addresses.enumerate() {
+            let address = match operand {
+                // A tensor map and coordinates: the address is inside the map.
+                Operand::Address(terms) if matches!(code.operands(terms), [.., Operand::List(_)]) => {
+                    self.builder.foreign(&[], 64)
+                }
+                _ => self.address(activation, operand),
+            };
+            let space = opcode.space_of_address(index).and_then(StateSpace::in_ir);
+            let access = self.builder.unsized_access(AccessKind::Update, space, address);
+            self.builder.access(access);
+        }
+        self.builder.body.accesses.len() > before
     }
 }

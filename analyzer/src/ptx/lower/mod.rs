@@ -1,6 +1,7 @@
 //! Lowers one PTX kernel to the IR, inlining its calls.
 
 mod arithmetic;
+mod calls;
 mod control;
 mod memory;
 mod operands;
@@ -86,7 +87,7 @@ impl<'a> PtxModule<'a> {
         lowerer.builder.body.objects.reserve(function.parameters.len() + 8);
         let parameters =
             function.parameters.iter().enumerate().map(|(index, parameter)| lowerer.parameter(index, parameter));
-        let arguments: Vec<_> = parameters.map(control::Argument::Object).collect();
+        let arguments: Vec<_> = parameters.map(calls::Argument::Object).collect();
         lowerer.inline(index, &arguments)?;
         lowerer.builder.finish(Exit::Return);
         drop(lowerer.parsed);
@@ -182,14 +183,7 @@ impl<'a> Lowerer<'a> {
     /// An instruction that is not modelled defines unknown registers, and may do anything at the addresses it is given.
     fn unknown(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) {
         let values = self.all_values(activation, step.sources);
-        let is_texture =
-            matches!(step.opcode.name(), b"tex" | b"tld4" | b"txq" | b"suld" | b"sust" | b"sured" | b"suq");
-        let mut has_effect = step.destination.is_none();
-        for &operand in step.sources.iter().filter(|operand| matches!(operand, Operand::Address(_)) && !is_texture) {
-            self.access_of_unknown_width(activation, operand);
-            has_effect = true;
-        }
-        if has_effect {
+        if self.unknown_accesses(activation, step) || step.destination.is_none() {
             self.builder.effect(&values);
             self.builder.barrier(BarrierKind::Unknown);
         }

@@ -1,4 +1,4 @@
-//! Functions, blocks and calls.
+//! Functions and their blocks.
 
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 use spirv::Op as SpvOp;
 
 use super::{Leaves, Lowerer, Slot};
-use crate::ir::builder::MAX_CALL_DEPTH;
 use crate::ir::cfg::{Edges, reverse_postorder};
 use crate::ir::{BinaryOp, BlockId, Exit, Variable};
 use crate::kernel::Incomplete;
@@ -42,9 +41,6 @@ impl Lowerer<'_> {
     /// Lowers the body of `function` where the builder stands, and returns its result.
     pub(super) fn inline(&mut self, function: u32, arguments: &[Slot]) -> Result<Leaves, Incomplete> {
         let module = self.module;
-        if self.calls.contains(&function) || self.calls.len() > MAX_CALL_DEPTH {
-            return Err(Incomplete::Recursive);
-        }
         let spans = module.function_blocks(function);
         if spans.is_empty() {
             return Err(Incomplete::Malformed("an entry point has no body"));
@@ -204,19 +200,5 @@ impl Lowerer<'_> {
             }
         }
         Ok(Exit::Jump(blocks[0]))
-    }
-
-    fn call(&mut self, inst: Instruction) -> Result<(), Incomplete> {
-        let function = inst.word(2);
-        if self.module.function_blocks(function).is_empty() {
-            self.imported_call(inst);
-            return Ok(());
-        }
-        let arguments: SmallVec<[Slot; 8]> = inst.words_from(3).iter().map(|&id| self.slot(id)).collect();
-        let caller = self.builder.enter_call();
-        let result = self.inline(function, &arguments)?;
-        self.builder.site = caller;
-        self.define(inst.word(1), &result);
-        Ok(())
     }
 }

@@ -115,7 +115,7 @@ impl Lowerer<'_> {
             self.builtin_objects.push((object, builtin, module.largest_scalar(type_id)));
             object
         } else {
-            match (class, self.space(class)) {
+            match (class, module.space(class)) {
                 (Some(StorageClass::Uniform | StorageClass::StorageBuffer), _) => {
                     path.is_whole_object = false;
                     path.is_descriptor_array = matches!(module.type_(type_id), Type::Array { .. });

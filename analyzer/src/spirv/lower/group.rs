@@ -1,10 +1,9 @@
-//! Builtins, barriers, operations across a group, and calls to the runtime.
+//! Builtins, barriers, and operations across a group.
 
 use spirv::{BuiltIn, MemorySemantics, Op as SpvOp, Scope};
 
 use super::Lowerer;
 use crate::ir::{BarrierKind, BinaryOp, Builtin, Value};
-use crate::spirv::runtime::{self, Import};
 use crate::spirv::words::Instruction;
 
 impl Lowerer<'_> {
@@ -53,7 +52,7 @@ impl Lowerer<'_> {
         Some(())
     }
 
-    fn barrier(&mut self, scope: Option<Scope>, orders_memory: bool) {
+    pub(super) fn barrier(&mut self, scope: Option<Scope>, orders_memory: bool) {
         self.builder.barrier(match scope {
             Some(Scope::Workgroup) if self.interface.has_workgroup => BarrierKind::Workgroup { orders_memory },
             Some(Scope::Subgroup) => BarrierKind::Subgroup,
@@ -80,7 +79,7 @@ impl Lowerer<'_> {
         Some(())
     }
 
-    fn builtin(&mut self, builtin: BuiltIn, axis: usize, width: u8) -> Value {
+    pub(super) fn builtin(&mut self, builtin: BuiltIn, axis: usize, width: u8) -> Value {
         let Ok(axis @ ..3) = u8::try_from(axis) else { return self.builder.foreign(&[], width) };
         // Only OpenCL has an offset, and tells a short workgroup or subgroup its own size.
         let is_opencl = self.module.is_kernel;
@@ -134,47 +133,5 @@ impl Lowerer<'_> {
         let all_but_one = builder.binary_with(BinaryOp::Sub, size, 1);
         let rounded_up = builder.multiply_add(layer, z, all_but_one);
         builder.binary(BinaryOp::UDiv, rounded_up, size)
-    }
-
-    /// A call to a function that the module only declares.
-    pub(super) fn imported_call(&mut self, inst: Instruction) {
-        let (function, arguments) = (inst.word(2), inst.words_from(3));
-        let name = self
-            .module
-            .linkage_name(function)
-            .or_else(|| self.module.name(function))
-            .unwrap_or_else(|| format!("%{function}"));
-        match runtime::classify(&name) {
-            Import::Builtin(builtin) => {
-                let axis = arguments.first().map(|&axis| self.scalar(axis));
-                self.define_each(inst, |this, _, width| {
-                    let x = this.builtin(builtin, 0, width);
-                    axis.into_iter().flat_map(|axis| [(axis, 1), (axis, 2)]).fold(x, |other, (axis, number)| {
-                        let (is_it, value) = (
-                            this.builder.binary_with(BinaryOp::Eq, axis, number),
-                            this.builtin(builtin, number as usize, width),
-                        );
-                        this.builder.select(is_it, value, other)
-                    })
-                });
-            }
-            Import::Barrier => self.barrier(Some(Scope::Workgroup), true),
-            Import::Atomic(kind) => {
-                let pointer = self.pointer(inst.word(3));
-                let sources = self.atomic_access(&pointer, kind, inst.word(0), inst.words_from(4));
-                self.define_foreign(inst, &sources);
-            }
-            Import::Integer(op) => self.binary(inst, arguments, op),
-            Import::SaturatingSubtract => self.saturating_subtract(inst, arguments),
-            kind @ (Import::Supplied | Import::Undefined) => {
-                if kind == Import::Undefined {
-                    self.interface.undefined_calls.push((name, self.builder.site));
-                }
-                if kind == Import::Undefined || self.module.leaves(inst.word(0)) == 0 {
-                    self.builder.barrier(BarrierKind::Unknown);
-                }
-                self.unknown_use(inst, arguments, true);
-            }
-        }
     }
 }

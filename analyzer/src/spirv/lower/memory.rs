@@ -7,8 +7,8 @@ use super::pointers::Pointer;
 use super::{Leaves, Lowerer};
 use crate::ir::builder::NewAccess;
 use crate::ir::{AccessKind, BarrierKind, BinaryOp, Space, UnaryOp, Value};
-use crate::spirv::Type;
 use crate::spirv::words::Instruction;
+use crate::spirv::{Layout, Type};
 
 /// A longer copy moves unknown bytes.
 const MAX_TRACKED_COPY: u64 = 512;
@@ -254,13 +254,34 @@ impl Lowerer<'_> {
 
     pub(super) fn access_of_unknown_width(&mut self, pointer: u32, kind: AccessKind) -> Option<Value> {
         let pointer = Some(self.pointer(pointer)).filter(|pointer| !pointer.path.is_untracked)?;
-        let width = self.builder.opaque(&[], self.module.pointer_width);
-        Some(
-            self.builder.access(NewAccess {
-                is_plain: false,
-                ..NewAccess::plain(kind, pointer.space, pointer.address, width, 1)
-            }),
-        )
+        let access = self.builder.unsized_access(kind, pointer.space, pointer.address);
+        Some(self.builder.access(access))
+    }
+
+    /// Anything may be done through each pointer in a value, be it one, a vector of them or a struct. Returns whether
+    /// there is any.
+    pub(super) fn accesses_through(&mut self, id: u32) -> bool {
+        let (module, type_id) = (self.module, self.module.type_of(id));
+        if !module.has_pointer(type_id) {
+            return false;
+        }
+        if let Type::Pointer { .. } = module.type_(type_id) {
+            self.access_of_unknown_width(id, AccessKind::Update);
+            return true;
+        }
+        let mut spaces = Vec::new();
+        module.for_each_leaf(type_id, Layout::default(), 0, &mut |leaf, _| {
+            spaces.push(match module.type_(leaf) {
+                Type::Pointer { class, .. } => module.space(class),
+                _ => module.has_pointer(leaf).then_some(None),
+            })
+        });
+        for (space, address) in spaces.into_iter().zip(self.values(id)) {
+            let Some(space) = space else { continue };
+            let access = self.builder.unsized_access(AccessKind::Update, space, address);
+            self.builder.access(access);
+        }
+        true
     }
 
     /// A matrix lies in lines, its rows or its columns, each a stride after the one before.

@@ -1,6 +1,7 @@
 //! Lowers one entry point to the IR, inlining its calls.
 
 mod arithmetic;
+mod calls;
 mod composite;
 mod control;
 mod declarations;
@@ -15,10 +16,11 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use spirv::Op as SpvOp;
 
+use super::reach::calls_unknown_code;
 use super::words::Instruction;
-use super::{Layout, SpirvModule, Type};
+use super::{Layout, SpirvModule};
 use crate::ir::builder::Builder;
-use crate::ir::{AccessKind, Exit, ObjectId, Op, Value};
+use crate::ir::{Exit, ObjectId, Op, Value};
 use crate::kernel::{Incomplete, Interface, Kernel, Platform};
 use pointers::Path;
 
@@ -190,8 +192,10 @@ impl Lowerer<'_> {
                 .or_else(|| self.composite(op, inst))
                 .or_else(|| self.group(op, inst))
         });
-        if lowered.is_none() {
-            self.unknown(inst);
+        match lowered {
+            Some(()) => {}
+            None if inst.op().is_some_and(calls_unknown_code) => self.unfollowed_call(inst, None),
+            None => self.unknown(inst),
         }
     }
 
@@ -218,10 +222,7 @@ impl Lowerer<'_> {
         let operands = self.all_values(ids.iter().copied());
         let mut has_effect = !has_value || self.module.leaves(inst.word(0)) == 0;
         for &id in ids {
-            if matches!(self.module.type_(self.module.type_of(id)), Type::Pointer { .. }) {
-                self.access_of_unknown_width(id, AccessKind::Update);
-                has_effect = true;
-            }
+            has_effect |= self.accesses_through(id);
         }
         if has_effect {
             self.builder.effect(&operands);

@@ -34,28 +34,12 @@ pub(super) struct Pointer {
 }
 
 impl Lowerer<'_> {
-    /// The space of a storage class: `None` if it is untracked, and `Some(None)` if it is generic.
-    pub(super) fn space(&self, class: Option<StorageClass>) -> Option<Option<Space>> {
-        use StorageClass::*;
-        Some(Some(match class? {
-            Workgroup => Space::Workgroup,
-            Uniform | StorageBuffer | PhysicalStorageBuffer | CrossWorkgroup | DeviceOnlyALTERA | HostOnlyALTERA => {
-                Space::Global
-            }
-            UniformConstant if self.module.is_kernel => Space::Global,
-            Function | Private => Space::Private,
-            PushConstant => Space::Argument,
-            Generic => return Some(None),
-            _ => return None,
-        }))
-    }
-
     pub(super) fn pointer(&mut self, id: u32) -> Pointer {
         let (class, pointee) = match self.module.type_(self.module.type_of(id)) {
             Type::Pointer { class, pointee } => (class, pointee),
             _ => (None, 0),
         };
-        let (address, space) = (self.scalar(id), self.space(class));
+        let (address, space) = (self.scalar(id), self.module.space(class));
         let remembered = self.slot(id).path.checked_sub(1).map(|index| self.paths[index as usize]);
         let mut path = remembered.unwrap_or_else(|| Path { layout: self.module.layout(class), ..Path::default() });
         path.is_untracked |= space.is_none();
