@@ -11,8 +11,8 @@ use crate::ir::cfg::Cfg;
 use crate::ir::control::Control;
 use crate::ir::origin::Origins;
 use crate::ir::{
-    AccessId, BinaryOp, BlockId, Body, Builtin, FrameId, List, ObjectId, Op, Scope, Site, Space, SpecId, Value,
-    calls, promote, ssa, trips,
+    AccessId, BinaryOp, BlockId, Body, Builtin, FrameId, List, ObjectId, Op, Scope, Site, Space, SpecId, Value, calls,
+    descriptors, promote, ssa, trips,
 };
 
 /// Each round follows addresses through one more level of stack slots.
@@ -178,21 +178,9 @@ impl Landmarks {
 impl Kernel {
     /// Takes what a front end built to SSA form.
     pub(crate) fn new(builder: Builder, interface: Interface) -> Result<Self, Incomplete> {
-        let (mut body, mut cfg) = (builder.body, None);
-        let (mut promotion, mut unrolled) = (promote::plan(&mut body), Vec::new());
-        for round in 1.. {
-            let rebuilt =
-                ssa::rebuild(body, cfg.as_ref(), &promotion, &unrolled).map_err(|_| Incomplete::Irreducible)?;
-            body = rebuilt.body;
-            let may_go_on = round < MAX_PROMOTION_ROUNDS;
-            let may_promote = promotion.left_some || !unrolled.is_empty();
-            promotion = if may_promote && may_go_on { promote::plan(&mut body) } else { promote::Promotion::none() };
-            let is_settled = promotion.is_empty && !rebuilt.lost_edges;
-            unrolled = if is_settled && may_go_on { trips::to_unroll(&body, &rebuilt.cfg) } else { Vec::new() };
-            cfg = Some(rebuilt.cfg);
-            if is_settled && unrolled.is_empty() {
-                break;
-            }
+        let (mut body, mut cfg) = settled(builder.body, None)?;
+        if descriptors::split(&mut body, &cfg) {
+            (body, cfg) = settled(body, Some(cfg))?;
         }
         calls::drop_unshown(&mut body, |object, offset| {
             let scalar = interface.field(object, offset).map(|field| field.scalar);
@@ -202,7 +190,7 @@ impl Kernel {
             Op::Input(object, offset) => input_name(body, &interface, object, offset),
             _ => "a loaded pointer".to_owned(),
         });
-        let (cfg, frames) = (cfg.unwrap_or_default(), builder.frames);
+        let frames = builder.frames;
         let mut written = vec![false; body.objects.len()];
         for access in body.accesses.values().filter(|access| access.writes()) {
             match access.object {
@@ -344,9 +332,32 @@ impl Kernel {
     }
 }
 
+/// Rebuilds a body until no more of it can be promoted, folded or unrolled. `cfg` is what its phis follow.
+fn settled(mut body: Body, mut cfg: Option<Cfg>) -> Result<(Body, Cfg), Incomplete> {
+    let mut promotion = promote::plan(&mut body);
+    let mut unrolled = Vec::new();
+    for round in 1.. {
+        let rebuilt = ssa::rebuild(body, cfg.as_ref(), &promotion, &unrolled).map_err(|_| Incomplete::Irreducible)?;
+        body = rebuilt.body;
+        let may_go_on = round < MAX_PROMOTION_ROUNDS;
+        let may_promote = promotion.left_some || !unrolled.is_empty();
+        promotion = if may_promote && may_go_on { promote::plan(&mut body) } else { promote::Promotion::none() };
+        let is_settled = promotion.is_empty && !rebuilt.lost_edges;
+        unrolled = if is_settled && may_go_on { trips::to_unroll(&body, &rebuilt.cfg) } else { Vec::new() };
+        cfg = Some(rebuilt.cfg);
+        if is_settled && unrolled.is_empty() {
+            break;
+        }
+    }
+    Ok((body, cfg.unwrap_or_default()))
+}
+
 fn input_name(body: &Body, interface: &Interface, object: ObjectId, offset: u32) -> String {
     let declared = &body.objects[object];
-    let member = || interface.uniform_fields.iter().find(|(owner, field)| *owner == object && field.offset == offset);
+    // The buffers of an array have the same members.
+    let is_member =
+        |(owner, field): &&(ObjectId, Field)| body.objects[*owner].kind == declared.kind && field.offset == offset;
+    let member = || interface.uniform_fields.iter().find(is_member);
     match interface.field(object, offset).or_else(|| member().map(|(_, field)| field)) {
         Some(field) if !field.name.is_empty() => field.name.clone(),
         _ if declared.element.is_some() && offset == 0 => declared.name.clone(),

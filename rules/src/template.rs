@@ -64,6 +64,7 @@ fn write_values(text: &mut String, kernel: &Kernel) -> std::fmt::Result {
         )
         .collect();
     bindings.sort_unstable();
+    bindings.dedup();
     if !bindings.is_empty() {
         writeln!(text, "bindings = [")?;
         for (set, binding) in bindings {

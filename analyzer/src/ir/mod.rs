@@ -9,6 +9,7 @@ pub(crate) mod builder;
 pub(crate) mod calls;
 pub mod cfg;
 pub mod control;
+pub(crate) mod descriptors;
 mod fold;
 mod idioms;
 pub(crate) mod origin;
@@ -116,6 +117,10 @@ pub enum Op {
     Barrier(BarrierKind, Option<FrameId>),
     /// The operands leave the kernel, and whatever they point to may change.
     Effect(List),
+    /// The address of one buffer in an array of descriptors. Like the three below, it is in no finished kernel.
+    Element(ObjectId, Value),
+    /// The size of the buffer at such an address.
+    SizeAt(Value),
     Get(Variable),
     Set(Variable, Value),
     Nothing,
@@ -409,7 +414,8 @@ impl Body {
     #[inline]
     pub fn for_each_operand(&self, value: Value, mut visit: impl FnMut(Value)) {
         match self.op(value) {
-            Op::Unary(_, a) | Op::Reduce(a) | Op::Read(a, _) | Op::Set(_, a) => visit(a),
+            Op::Unary(_, a) | Op::Reduce(a) | Op::Read(a, _) => visit(a),
+            Op::Element(_, a) | Op::SizeAt(a) | Op::Set(_, a) => visit(a),
             Op::Binary(_, a, b) | Op::Shuffle(a, b) | Op::Write(a, _, b) => [a, b].into_iter().for_each(visit),
             Op::Select(a, b, c) | Op::FusedMultiplyAdd(a, b, c) => [a, b, c].into_iter().for_each(visit),
             Op::Phi(list) | Op::Opaque(list) | Op::Foreign(list) | Op::Effect(list) => {

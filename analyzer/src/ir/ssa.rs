@@ -188,6 +188,8 @@ impl Rebuilder<'_> {
             Op::Barrier(..) => builder.push(op, 0, Scope::Block),
             Op::Effect(list) => return builder.effect(&all(list)),
             Op::Phi(list) => self.phi(block, Merged::OldPhi(list), width),
+            Op::Element(array, index) => builder.push(Op::Element(array, new(index)), width, scope),
+            Op::SizeAt(pointer) => builder.push(Op::SizeAt(new(pointer)), width, scope),
             Op::Get(variable) => self.value_in(variable, block),
             Op::Set(variable, a) => return self.define(variable, block, new(a)),
             Op::Nothing => return,

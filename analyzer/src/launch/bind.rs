@@ -109,6 +109,7 @@ pub fn describe_parameters(kernel: &Kernel) -> Vec<String> {
         })
         .collect();
     bindings.sort_unstable();
+    bindings.dedup_by_key(|&mut (set, binding, _)| (set, binding));
     for (set, binding, name) in bindings {
         lines.push(format!(
             "set {set}, binding {binding}: buffer{}",
@@ -145,14 +146,13 @@ impl Binder<'_> {
         }
         // An optimiser may have removed a binding or a constant that the host still supplies.
         for (set, binding, given) in &launch.bindings {
-            let object = kernel
-                .body
-                .objects
-                .iter()
-                .find(|(_, object)| object.kind == ObjectKind::Binding { set: *set, binding: *binding });
-            match (object, given.get_ref()) {
-                (Some((object, _)), Given::Buffer { .. }) => {
-                    self.setting.bound[object] = Some(self.allocate(given.get_ref()).map_err(at(given.span()))?)
+            let kind = ObjectKind::Binding { set: *set, binding: *binding };
+            let mut objects = kernel.body.objects.iter().filter(|(_, object)| object.kind == kind).peekable();
+            match (objects.peek(), given.get_ref()) {
+                // What is said of an array of descriptors holds for each of its buffers.
+                (Some(_), Given::Buffer { .. }) => {
+                    let place = self.allocate(given.get_ref()).map_err(at(given.span()))?;
+                    objects.for_each(|(object, _)| self.setting.bound[object] = Some(place));
                 }
                 (_, Given::Buffer { .. } | Given::Unknown) => {}
                 _ => return Err(LaunchError::new("a binding takes a `buffer`", given.span())),

@@ -23,7 +23,11 @@ pub(super) enum Argument {
 
 impl<'a> Lowerer<'a> {
     /// `call (results), function, (parameters)`, where either list may be missing.
-    pub(super) fn call(&mut self, activation: &mut Activation<'a, '_>, statement: &Statement<'a>) -> Result<(), Incomplete> {
+    pub(super) fn call(
+        &mut self,
+        activation: &mut Activation<'a, '_>,
+        statement: &Statement<'a>,
+    ) -> Result<(), Incomplete> {
         let code = activation.code;
         let (results, rest) = code.split(statement);
         let list =
@@ -102,7 +106,11 @@ impl<'a> Lowerer<'a> {
     }
 
     /// Accesses the whole of a `.param` variable, and lists the offset and the width of each word of it.
-    fn words_of(&mut self, object: ObjectId, kind: AccessKind) -> Option<impl Iterator<Item = (Value, u32, u8)> + use<>> {
+    fn words_of(
+        &mut self,
+        object: ObjectId,
+        kind: AccessKind,
+    ) -> Option<impl Iterator<Item = (Value, u32, u8)> + use<>> {
         let (base, size) = (self.builder.body.objects[object].base, self.builder.body.objects[object].size);
         let bytes = self.builder.body.constant(size?).filter(|&bytes| bytes <= MAX_PARAMETER_BYTES)? as u32;
         let width = self.builder.constant(bytes.into(), 64);

@@ -49,7 +49,13 @@ impl<'a> Lowerer<'a> {
     fn typed_access(&mut self, activation: &mut Activation, step: Step, kind: AccessKind) -> Option<NewAccess> {
         let opcode = step.opcode;
         let bytes = Some(opcode.types[0].bytes() * u32::from(opcode.vector)).filter(|&bytes| bytes > 0)?;
-        let access = self.sized_access(activation, *step.sources.first()?, kind, opcode.space.and_then(StateSpace::in_ir), bytes);
+        let access = self.sized_access(
+            activation,
+            *step.sources.first()?,
+            kind,
+            opcode.space.and_then(StateSpace::in_ir),
+            bytes,
+        );
         // The parameters of a call are not memory that a wide access could find misaligned.
         let alignment = if opcode.space == Some(StateSpace::Param) { 1 } else { bytes };
         Some(NewAccess {
@@ -167,7 +173,13 @@ impl<'a> Lowerer<'a> {
         let [step_bytes, line_bytes] =
             [lines.saturating_sub(1) * element, length * element].map(|bytes| self.builder.constant(bytes, 64));
         let width = self.builder.multiply_add(step_bytes, stride, line_bytes);
-        let new = self.sized_access(activation, *step.sources.first()?, kind, opcode.space.and_then(StateSpace::in_ir), MATRIX_ROW);
+        let new = self.sized_access(
+            activation,
+            *step.sources.first()?,
+            kind,
+            opcode.space.and_then(StateSpace::in_ir),
+            MATRIX_ROW,
+        );
         self.builder.access(NewAccess { width, is_plain: false, ..new });
         let stored = self.all_values(activation, &step.sources[1..]);
         self.finish_matrix(activation, step, &stored);

@@ -118,8 +118,10 @@ impl Lowerer<'_> {
             match (class, module.space(class)) {
                 (Some(StorageClass::Uniform | StorageClass::StorageBuffer), _) => {
                     path.is_whole_object = false;
-                    path.is_descriptor_array = matches!(module.type_(type_id), Type::Array { .. });
-                    self.binding(inst, type_id, class == Some(StorageClass::Uniform) && is_block)
+                    let block = module.elements(type_id).map_or(type_id, |(element, _)| element);
+                    path.is_descriptor_array = block != type_id;
+                    let is_block = module.decoration(block, Decoration::Block).is_some();
+                    self.binding(inst, block, class == Some(StorageClass::Uniform) && is_block)
                 }
                 (Some(StorageClass::PushConstant), _) => {
                     path.is_whole_object = false;

@@ -4,7 +4,7 @@ use spirv::{Op as SpvOp, StorageClass};
 
 use super::Lowerer;
 use super::control::Variables;
-use crate::ir::{BinaryOp, List, Op, Space, Value};
+use crate::ir::{BinaryOp, List, Op, Scope, Space, Value};
 use crate::spirv::words::Instruction;
 use crate::spirv::{Layout, Type};
 
@@ -92,7 +92,9 @@ impl Lowerer<'_> {
                 address = self.builder.binary(BinaryOp::Add, address, offset);
                 (type_id, path.layout) = (members.get(member).copied().unwrap_or(0), layout);
             } else if let Some((element, _)) = module.elements(type_id) {
-                if !std::mem::take(&mut path.is_descriptor_array) {
+                if path.is_descriptor_array {
+                    address = self.descriptor(address, index);
+                } else {
                     let (index, stride) = (self.scalar(index), self.stride(type_id, path.layout));
                     let stride = self.or_unknown(stride);
                     address = self.advance(address, index, stride);
@@ -105,8 +107,27 @@ impl Lowerer<'_> {
                 path.is_untracked = true;
             }
             path.is_whole_object = false;
+            path.is_descriptor_array = false;
         }
         self.define_pointer(inst.word(1), address, path);
+    }
+
+    /// The address of one buffer of an array.
+    fn descriptor(&mut self, array: Value, index: u32) -> Value {
+        let (index, width) = (self.scalar(index), self.module.pointer_width);
+        match self.builder.body.op(array) {
+            Op::Base(array) => self.builder.push(Op::Element(array, index), width, Scope::Block),
+            _ => self.builder.opaque(&[array, index], width),
+        }
+    }
+
+    /// The size of the buffer that starts at an address.
+    fn buffer_size(&mut self, address: Value) -> Option<Value> {
+        match self.builder.body.op(address) {
+            Op::Base(object) => Some(self.builder.leaf(Op::SizeOf(object), 64)),
+            Op::Element(..) => Some(self.builder.push(Op::SizeAt(address), 64, Scope::Block)),
+            _ => None,
+        }
     }
 
     fn or_unknown(&mut self, bytes: Option<Value>) -> Value {
@@ -205,10 +226,9 @@ impl Lowerer<'_> {
         let type_id = if is_untyped == 1 { inst.word(2) } else { pointer.pointee };
         let mut length = || {
             let Type::Struct(members) = self.module.type_(type_id) else { return None };
-            let (object, _) = self.builder.body.constant_address(pointer.address)?;
+            let size = self.buffer_size(pointer.address)?;
             let (start, layout) = self.member_start(type_id, member, pointer.path.layout);
-            let (stride, size) =
-                (self.stride(*members.get(member)?, layout)?, self.builder.leaf(Op::SizeOf(object), 64));
+            let stride = self.stride(*members.get(member)?, layout)?;
             let available = self.builder.binary(BinaryOp::Sub, size, start?);
             Some(self.builder.binary(BinaryOp::UDiv, available, stride))
         };
