@@ -286,6 +286,7 @@ impl Kernel {
             while let Some(user) = next {
                 let passed_on = match body.insts[user].op {
                     Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Shl, ..) => uses[user.index()],
+                    Op::Binary(BinaryOp::Provided | BinaryOp::Portable, ..) => uses[user.index()],
                     Op::Binary(..) if body.insts[user].scope != Scope::Launch => Use::Tested,
                     Op::Binary(..) | Op::Unary(..) | Op::Select(..) | Op::Phi(_) => uses[user.index()],
                     _ => Use::Plain,
@@ -354,10 +355,7 @@ fn settled(mut body: Body, mut cfg: Option<Cfg>) -> Result<(Body, Cfg), Incomple
 
 fn input_name(body: &Body, interface: &Interface, object: ObjectId, offset: u32) -> String {
     let declared = &body.objects[object];
-    // The buffers of an array have the same members.
-    let is_member =
-        |(owner, field): &&(ObjectId, Field)| body.objects[*owner].kind == declared.kind && field.offset == offset;
-    let member = || interface.uniform_fields.iter().find(is_member);
+    let member = || interface.uniform_fields.iter().find(|(owner, field)| *owner == object && field.offset == offset);
     match interface.field(object, offset).or_else(|| member().map(|(_, field)| field)) {
         Some(field) if !field.name.is_empty() => field.name.clone(),
         _ if declared.element.is_some() && offset == 0 => declared.name.clone(),

@@ -29,9 +29,15 @@ fn an_id_bound_past_the_specifications_is_refused() {
 }
 
 #[test]
-fn recursion_depth_and_inlining_growth_cost_only_their_kernel() {
-    for ptx in [call_chain(1, 1, "call f0, ();\n"), call_chain(300, 1, ""), call_chain(40, 2, "")] {
-        let run = Project::with("calls.ptx", ptx).run("calls.ptx");
-        run.expect(1, "kernel `top` of calls.ptx was not fully analysed").expect(1, "1 error").expect_no("internal");
+fn inlining_growth_costs_only_its_kernel() {
+    let run = Project::with("calls.ptx", call_chain(40, 2, "")).run("calls.ptx");
+    run.expect(1, "kernel `top` of calls.ptx was not fully analysed").expect(1, "1 error").expect_no("internal");
+}
+
+#[test]
+fn recursion_and_depth_cost_only_their_call() {
+    for ptx in [call_chain(1, 1, "call f0, ();\n"), call_chain(300, 1, "")] {
+        let run = Project::with("calls.ptx", ptx).run("calls.ptx --unknown");
+        run.expect(1, "the call is not followed").expect(1, "1 error").expect_no("not fully analysed");
     }
 }

@@ -310,6 +310,7 @@ impl Cell {
     ) -> (Self, bool) {
         use BinaryOp::*;
         let quick = match (op, self, other) {
+            (Provided, value, Self::Uniform(1)) | (Portable, value, _) => value.clone(),
             (_, Self::Uniform(a), Self::Uniform(b)) => op.apply(*a, *b, width).map_or(Self::Unknown, Self::Uniform),
             (And | Mul, Self::Uniform(0), _) | (And | Mul, _, Self::Uniform(0)) => Self::Uniform(0),
             (Or, Self::Uniform(1), _) | (Or, _, Self::Uniform(1)) if width == 1 => Self::Uniform(1),

@@ -225,6 +225,7 @@ impl Facts<'_> {
             Op::Base(object) => self.object_name(object).to_owned(),
             Op::SizeOf(object) => format!("size({})", self.object_name(object)),
             Op::Unary(UnaryOp::AsPointer | UnaryOp::ZeroExtend | UnaryOp::SignExtend, a) => self.value_text(a, depth),
+            Op::Binary(Provided | Portable, a, _) => self.value_text(a, depth),
             Op::Unary(UnaryOp::Truncate, a) => format!("u{}({})", self.body.width(value), of(a)),
             Op::Unary(op, a) => format!("{op:?}({})", of(a)),
             Op::Binary(Eq | Ne | ULt | ULe | SLt | SLe, ..) if depth > 0 => {

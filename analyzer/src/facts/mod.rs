@@ -29,6 +29,7 @@ mod needs;
 mod ordinary;
 mod pieces;
 mod polynomial;
+mod provisos;
 mod samples;
 mod searches;
 mod sums;

@@ -346,6 +346,7 @@ impl Facts<'_> {
             }
             UDiv | SDiv | URem | SRem => self.divide(a, b, op.is_signed(), matches!(op, URem | SRem)),
             UMin | UMax | SMin | SMax => self.extreme(a, b, op.is_signed(), matches!(op, UMin | SMin)),
+            Provided | Portable => self.provided(a, b),
             UMulHigh | SMulHigh => self.high_product(op, a, b),
             Concat => {
                 let (low, high) = (self.integer(a, false)?, self.symbol(b)?);

@@ -1,6 +1,9 @@
 //! What each operation computes. Constant folding and the evaluator both rest on this file.
 //!
 //! A value is held in the low bits of a `u64`, with the rest zero. `None` means that the result is undefined.
+//!
+//! Floats follow IEEE 754, rounding to the nearest. Where a format lets a device be less exact, that is one of the results
+//! that it allows. Which NaN an operation gives is left open by all of them.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnaryOp {
@@ -25,6 +28,8 @@ pub enum UnaryOp {
     RoundToZero,
     RoundToEven,
     SquareRoot,
+    /// A subnormal float becomes a zero of the same sign.
+    FlushToZero,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,6 +57,10 @@ pub enum BinaryOp {
     SMax,
     /// The first operand's bits, with the second's above them.
     Concat,
+    /// The first operand where the second is true, and undefined where it is not.
+    Provided,
+    /// The same, but that some devices give the first operand anyway. A witness may take it, and a proof may not.
+    Portable,
     Eq,
     Ne,
     ULt,
@@ -62,6 +71,7 @@ pub enum BinaryOp {
     FSub,
     FMul,
     FDiv,
+    /// Undefined where an operand is not a number, as formats differ on that. Of two zeros, the negative is the less.
     FMin,
     FMax,
     /// Float comparisons are false where an operand is not a number.
@@ -90,6 +100,25 @@ fn from_float(number: f64, width: u8) -> u64 {
     if width == 32 { (number as f32).to_bits().into() } else { number.to_bits() }
 }
 
+/// Going by way of double precision would round a 64-bit integer twice.
+fn from_integer(number: i128, width: u8) -> u64 {
+    if width == 32 { (number as f32).to_bits().into() } else { (number as f64).to_bits() }
+}
+
+fn whole_part(number: f64) -> Option<i128> {
+    number.is_finite().then_some(number as i128)
+}
+
+fn is_subnormal(bits: u64, width: u8) -> bool {
+    if width == 32 { f32::from_bits(bits as u32).is_subnormal() } else { f64::from_bits(bits).is_subnormal() }
+}
+
+/// Two floats, the lesser first, if both are numbers.
+fn in_order(a: u64, b: u64, width: u8) -> Option<[u64; 2]> {
+    let [x, y] = [a, b].map(|bits| to_float(bits, width));
+    x.partial_cmp(&y).map(|_| if x.total_cmp(&y).is_le() { [a, b] } else { [b, a] })
+}
+
 impl UnaryOp {
     /// Applies the operation to a value of `from` bits, for a result of `to` bits.
     #[inline]
@@ -104,10 +133,14 @@ impl UnaryOp {
             Self::TrailingZeros => bits.trailing_zeros().min(from.into()).into(),
             Self::FloatToFloat => from_float(float(), to),
             // Platforms differ on a number that does not fit.
-            Self::FloatToSigned => (float().abs() < (mask(to) / 2) as f64).then(|| float() as i64 as u64)?,
-            Self::FloatToUnsigned => (float() > -1.0 && float() < mask(to) as f64).then(|| float() as u64)?,
-            Self::SignedToFloat => from_float(signed(bits, from) as f64, to),
-            Self::UnsignedToFloat => from_float(bits as f64, to),
+            Self::FloatToSigned => {
+                whole_part(float()).filter(|&whole| whole == signed(whole as u64, to).into())? as u64
+            }
+            Self::FloatToUnsigned => {
+                whole_part(float()).filter(|&whole| (0..=mask(to).into()).contains(&whole))? as u64
+            }
+            Self::SignedToFloat => from_integer(signed(bits, from).into(), to),
+            Self::UnsignedToFloat => from_integer(bits.into(), to),
             Self::FloatAbs => bits & (mask(from) >> 1),
             Self::FloatNegate => bits ^ (1 << (from - 1)),
             Self::Floor => from_float(libm::floor(float()), to),
@@ -115,6 +148,8 @@ impl UnaryOp {
             Self::RoundToZero => from_float(libm::trunc(float()), to),
             Self::RoundToEven => from_float(libm::roundeven(float()), to),
             Self::SquareRoot => from_float(float().sqrt(), to),
+            Self::FlushToZero if is_subnormal(bits, from) => bits & !(mask(from) >> 1),
+            Self::FlushToZero => bits,
         };
         Some(result & mask(to))
     }
@@ -127,7 +162,7 @@ impl UnaryOp {
     pub fn gives_float(self) -> bool {
         use UnaryOp::*;
         matches!(self, FloatToFloat | SignedToFloat | UnsignedToFloat | FloatAbs | FloatNegate)
-            || matches!(self, Floor | Ceil | RoundToZero | RoundToEven | SquareRoot)
+            || matches!(self, Floor | Ceil | RoundToZero | RoundToEven | SquareRoot | FlushToZero)
     }
 }
 
@@ -145,6 +180,8 @@ impl BinaryOp {
             Self::UMulHigh => ((u128::from(a) * u128::from(b)) >> width) as u64,
             Self::SMulHigh => ((i128::from(signed_a) * i128::from(signed_b)) >> width) as u64,
             Self::UDiv => a.checked_div(b)?,
+            // The quotient does not fit.
+            Self::SDiv | Self::SRem if signed_b == -1 && a == !(mask(width) >> 1) & mask(width) => return None,
             Self::SDiv => signed_a.checked_div(signed_b)? as u64,
             Self::URem => a.checked_rem(b)?,
             Self::SRem => signed_a.checked_rem(signed_b)? as u64,
@@ -159,6 +196,7 @@ impl BinaryOp {
             Self::SMin => signed_a.min(signed_b) as u64,
             Self::SMax => signed_a.max(signed_b) as u64,
             Self::Concat => return Some(a | b.unbounded_shl(width.into())),
+            Self::Provided | Self::Portable => return (b != 0).then_some(a),
             Self::Eq => (a == b).into(),
             Self::Ne => (a != b).into(),
             Self::ULt => (a < b).into(),
@@ -169,8 +207,8 @@ impl BinaryOp {
             Self::FSub => float(|a, b| a - b),
             Self::FMul => float(|a, b| a * b),
             Self::FDiv => float(|a, b| a / b),
-            Self::FMin => float(f64::min),
-            Self::FMax => float(f64::max),
+            Self::FMin => in_order(a, b, width)?[0],
+            Self::FMax => in_order(a, b, width)?[1],
             Self::FEq => (to_float(a, width) == to_float(b, width)).into(),
             Self::FLt => (to_float(a, width) < to_float(b, width)).into(),
             Self::FLe => (to_float(a, width) <= to_float(b, width)).into(),
@@ -224,6 +262,10 @@ mod tests {
     #[test]
     fn undefined_results_are_not_invented() {
         assert_eq!(BinaryOp::UDiv.apply(1, 0, 32), None);
+        assert_eq!(BinaryOp::SDiv.apply(0x8000_0000, 0xffff_ffff, 32), None);
+        assert_eq!(BinaryOp::SRem.apply(0x80, 0xff, 8), None);
+        assert_eq!(BinaryOp::Provided.apply(7, 0, 32), None);
+        assert_eq!(BinaryOp::FMin.apply(f64::NAN.to_bits(), 0, 64), None);
         assert_eq!(UnaryOp::FloatToUnsigned.apply((-2f32).to_bits().into(), 32, 32), None);
         assert_eq!(UnaryOp::FloatToSigned.apply(f32::NAN.to_bits().into(), 32, 32), None);
     }

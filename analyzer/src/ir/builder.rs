@@ -17,6 +17,8 @@ pub(crate) struct Builder {
     pub frames: PrimaryMap<FrameId, Site>,
     /// What the next instructions come from.
     pub site: Site,
+    /// The widths of float whose arithmetic the module changes from IEEE's default, in rounding or in subnormals.
+    pub altered_floats: SmallVec<[u8; 2]>,
     current: Option<BlockId>,
     leaves: FxHashMap<(Op, u8), Value>,
     constants: FxHashMap<(u64, u8), Value>,
@@ -81,6 +83,7 @@ impl Builder {
             },
             frames: PrimaryMap::new(),
             site: Site::default(),
+            altered_floats: SmallVec::new(),
             current: None,
             leaves: FxHashMap::with_capacity_and_hasher(50, Default::default()),
             constants: FxHashMap::with_capacity_and_hasher((capacity / 12).clamp(50, 800), Default::default()),
@@ -214,40 +217,6 @@ impl Builder {
     pub fn absolute(&mut self, value: Value) -> Value {
         let negated = self.negate(value);
         self.binary(BinaryOp::SMax, value, negated)
-    }
-
-    /// `count` bits of `value` from bit `first` on, extended to the same width.
-    pub fn bit_field(&mut self, value: Value, first: Value, count: Value, is_signed: bool) -> Value {
-        let width = self.body.width(value);
-        let shifted = self.binary(BinaryOp::LShr, value, first);
-        match self.body.constant(count) {
-            Some(count @ 1..) if is_signed && count <= width.into() => {
-                let field = self.resize(shifted, count as u8, false);
-                self.resize(field, width, true)
-            }
-            _ if is_signed => self.opaque(&[shifted, count], width),
-            _ => {
-                let field = self.low_bits(count, width);
-                self.binary(BinaryOp::And, shifted, field)
-            }
-        }
-    }
-
-    /// `base`, with `count` bits from bit `first` on taken from the low bits of `inserted`.
-    pub fn insert_bit_field(&mut self, base: Value, inserted: Value, first: Value, count: Value) -> Value {
-        let field = self.low_bits(count, self.body.width(base));
-        let new = self.binary(BinaryOp::And, inserted, field);
-        let [new, field] = [new, field].map(|bits| self.binary(BinaryOp::Shl, bits, first));
-        let outside = self.not(field);
-        let kept = self.binary(BinaryOp::And, base, outside);
-        self.binary(BinaryOp::Or, kept, new)
-    }
-
-    /// A value whose low `count` bits are set.
-    pub fn low_bits(&mut self, count: Value, width: u8) -> Value {
-        let one = self.constant(1, width);
-        let power = self.binary(BinaryOp::Shl, one, count);
-        self.binary(BinaryOp::Sub, power, one)
     }
 
     pub fn opaque(&mut self, operands: &[Value], width: u8) -> Value {

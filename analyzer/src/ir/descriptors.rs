@@ -48,7 +48,12 @@ pub(crate) fn split(body: &mut Body, cfg: &Cfg) -> bool {
     if elements.is_empty() {
         return false;
     }
-    elements.iter().for_each(|&element| describe(body, element, counts[element.array] > 1));
+    for element in elements.iter().filter(|element| counts[element.array] > 1) {
+        body.objects[element.object].name += &match element.index {
+            Index::Constant(bits) => format!("[{bits}]"),
+            _ => "[*]".to_owned(),
+        };
+    }
     settle_contents(body, &elements);
     true
 }
@@ -59,20 +64,6 @@ fn index_of(body: &Body, cfg: &Cfg, subscript: Value) -> Index {
         Some(bits) => Index::Constant(bits),
         None if body.insts[subscript].scope == Scope::Block && is_in_loop() => Index::Changing(subscript),
         None => Index::Steady(subscript),
-    }
-}
-
-fn describe(body: &mut Body, element: Element, has_siblings: bool) {
-    let object = &mut body.objects[element.object];
-    object.is_uniform &= match element.index {
-        Index::Constant(_) => true,
-        Index::Steady(subscript) => body.insts[subscript].scope == Scope::Launch,
-        Index::Changing(_) => false,
-    };
-    match element.index {
-        _ if !has_siblings => {}
-        Index::Constant(bits) => object.name += &format!("[{bits}]"),
-        _ => object.name += "[*]",
     }
 }
 

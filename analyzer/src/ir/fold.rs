@@ -9,6 +9,10 @@ impl Builder {
         self.body.insts[value].scope
     }
 
+    fn models_floats(&self, width: u8) -> bool {
+        matches!(width, 32 | 64) && !self.altered_floats.contains(&width)
+    }
+
     /// Extends or truncates `value` to `width` bits.
     #[inline]
     pub fn resize(&mut self, value: Value, width: u8, is_signed: bool) -> Value {
@@ -82,7 +86,7 @@ impl Builder {
     pub fn unary(&mut self, op: UnaryOp, value: Value, width: u8) -> Value {
         use UnaryOp::*;
         let from = self.body.width(value);
-        if op.takes_float() && !matches!(from, 32 | 64) || op.gives_float() && !matches!(width, 32 | 64) {
+        if op.takes_float() && !self.models_floats(from) || op.gives_float() && !self.models_floats(width) {
             return self.opaque(&[value], width);
         }
         match (op, self.body.op(value)) {
@@ -94,6 +98,7 @@ impl Builder {
             (ZeroExtend | SignExtend, Op::Unary(ZeroExtend, inner)) => self.unary(ZeroExtend, inner, width),
             (SignExtend, Op::Unary(SignExtend, inner)) => self.unary(SignExtend, inner, width),
             (AsPointer, Op::Unary(AsPointer, _)) => value,
+            (FlushToZero, Op::Unary(FlushToZero, _)) => value,
             (AsPointer, _) if self.body.constant_address(value).is_some() => value,
             _ => self.push(Op::Unary(op, value), width, self.scope(value)),
         }
@@ -105,7 +110,7 @@ impl Builder {
         let (width, scope) = (first.width, first.scope.max(second.scope));
         let result_width = match op {
             Concat => (width + second.width).min(64),
-            Shl | LShr | AShr => width,
+            Shl | LShr | AShr | Provided | Portable => width,
             _ if second.width != width => {
                 let b = self.resize(b, width, false);
                 return self.binary(op, a, b);
@@ -113,7 +118,7 @@ impl Builder {
             _ if op.is_comparison() => 1,
             _ => width,
         };
-        if op.is_float() && !matches!(width, 32 | 64) {
+        if op.is_float() && !self.models_floats(width) {
             return self.opaque(&[a, b], result_width);
         }
         let (a, b, constant) = match (first.op, second.op) {
@@ -132,7 +137,7 @@ impl Builder {
         };
         constant
             .and_then(|bits| self.with_constant(op, a, bits, result_width))
-            .or_else(|| matches!(op, AShr | And | Sub).then(|| self.spelt_out_division(op, a, b))?)
+            .or_else(|| self.spelt_out_division(op, a, b))
             .unwrap_or_else(|| self.push(Op::Binary(op, a, b), result_width, scope))
     }
 
@@ -141,6 +146,8 @@ impl Builder {
         use BinaryOp::*;
         let width = self.body.width(a);
         Some(match (op, self.body.op(a), bits) {
+            (Provided | Portable, _, 0) => self.unknown_constant(width),
+            (Provided | Portable, ..) => a,
             (_, Op::Const(first), _) => self.constant(op.apply(first, bits, width)?, result_width),
             (Add | Sub | Or | Xor | Shl | LShr | AShr, _, 0) | (Mul | UDiv | SDiv, _, 1) => a,
             (Mul | And, _, 0) => self.constant(0, width),
@@ -156,7 +163,12 @@ impl Builder {
             (Or, ..) => {
                 let (object, offset) = self.body.constant_address(a)?;
                 let is_disjoint = bits < self.body.objects[object].alignment?.into() && offset as u64 & bits == 0;
-                is_disjoint.then(|| self.binary_with(Add, a, bits))?
+                return is_disjoint.then(|| self.binary_with(Add, a, bits));
+            }
+            // Whether a shift by this count is defined.
+            (ULt, Op::Unary(UnaryOp::TrailingZeros, inner), _) if bits == self.body.width(inner).into() => {
+                let zero = self.constant_like(0, inner);
+                self.binary(ULt, zero, inner)
             }
             // A truth value that went through an integer, as unoptimised code keeps it.
             (Eq | Ne, Op::Unary(UnaryOp::ZeroExtend, inner), 0 | 1) if self.body.width(inner) == 1 => {
@@ -197,7 +209,7 @@ impl Builder {
 
     pub fn fused_multiply_add(&mut self, a: Value, b: Value, c: Value) -> Value {
         let width = self.body.width(a);
-        if !matches!(width, 32 | 64) {
+        if !self.models_floats(width) {
             return self.opaque(&[a, b, c], width);
         }
         self.push(Op::FusedMultiplyAdd(a, b, c), width, self.scope(a).max(self.scope(b)).max(self.scope(c)))

@@ -6,6 +6,7 @@ use super::*;
 
 impl Builder {
     /// `a op b` as a signed quotient or a remainder, if that is what it completes.
+    #[inline]
     pub(super) fn spelt_out_division(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Value> {
         use BinaryOp::*;
         let (body, width) = (&self.body, self.body.width(a));
@@ -16,7 +17,9 @@ impl Builder {
             }
             And => {
                 let (dividend, count) = body.rounded_toward_zero(a)?;
-                (body.constant(b)? == mask(width) - mask(count as u8)).then_some(())?;
+                if body.constant(b)? != mask(width) - mask(count as u8) {
+                    return None;
+                }
                 let quotient = self.binary_with(SDiv, dividend, 1 << count);
                 Some(self.binary_with(Mul, quotient, 1 << count))
             }

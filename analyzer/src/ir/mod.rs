@@ -8,6 +8,7 @@ pub mod arithmetic;
 pub(crate) mod builder;
 pub(crate) mod calls;
 pub mod cfg;
+pub(crate) mod compound;
 pub mod control;
 pub(crate) mod descriptors;
 mod fold;

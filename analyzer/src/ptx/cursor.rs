@@ -9,8 +9,9 @@ pub struct Cursor<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
-    /// An integer, or the bits of a float written in hexadecimal.
+    /// An integer, or the bits of a float of single precision.
     Bits(u64),
+    /// It is rounded to the type that takes it.
     Decimal(f64),
 }
 
@@ -157,10 +158,27 @@ impl<'a> Cursor<'a> {
         (!IS_WORD[usize::from(bytes[stem_length + digits])]).then_some((stem, number, stem_length + digits))
     }
 
-    /// Moves past the `, ` that compilers put between operands, if that comes next.
+    /// Moves past the `, ` that compilers put between operands, and says whether that came next.
     #[inline(always)]
-    pub fn skip_comma(&mut self) {
-        self.at += if self.text.get(self.at..self.at + 2) == Some(b", ") { 2 } else { 0 };
+    pub fn skip_comma(&mut self) -> bool {
+        let found = self.text.get(self.at..self.at + 2) == Some(b", ");
+        self.at += if found { 2 } else { 0 };
+        found
+    }
+
+    /// Moves to the end of an operand, past whatever is left of an expression.
+    pub fn skip_expression(&mut self) {
+        let mut depth = 0_usize;
+        while let Some(byte) = self.peek() {
+            match byte {
+                b';' => break,
+                b',' | b')' | b']' | b'}' if depth == 0 => break,
+                b'(' | b'[' | b'{' => depth += 1,
+                b')' | b']' | b'}' => depth -= 1,
+                _ => {}
+            }
+            self.at += 1;
+        }
     }
 
     pub fn string(&mut self) -> Option<&'a [u8]> {
@@ -189,7 +207,11 @@ impl<'a> Cursor<'a> {
             })
         };
         let bits = match word {
-            [b'0', b'f' | b'F' | b'd' | b'D', rest @ ..] => return digits(rest, 16).map(Number::Bits),
+            [b'0', b'f' | b'F', rest @ ..] => return digits(rest, 16).map(Number::Bits),
+            [b'0', b'd' | b'D', rest @ ..] => {
+                let number = f64::from_bits(digits(rest, 16)?);
+                return Some(Number::Decimal(if is_negative { -number } else { number }));
+            }
             [b'0', b'x' | b'X', rest @ ..] => digits(rest, 16),
             [b'0', b'b' | b'B', rest @ ..] => digits(rest, 2),
             [b'0', rest @ ..] => digits(rest, 8),

@@ -45,6 +45,8 @@ bitflags! {
         /// `relaxed`, `acquire` or `release`: the access is atomic.
         const ORDERED = 1 << 4;
         const VOLATILE = 1 << 5;
+        /// Subnormal operands and results of single precision become zero.
+        const FLUSH = 1 << 6;
     }
 }
 
@@ -146,8 +148,9 @@ impl<'a> Opcode<'a> {
                 (_, [b'v', count @ (b'2' | b'4' | b'8')]) => opcode.vector = count - b'0',
                 (_, b"hi") => opcode.flags |= Flags::HIGH,
                 (_, b"wide") => opcode.flags |= Flags::WIDE,
+                (_, b"ftz") => opcode.flags |= Flags::FLUSH,
                 (_, b"sat") => opcode.flags |= Flags::SATURATE,
-                (_, b"approx" | b"full" | b"rz" | b"rm" | b"rp" | b"relu" | b"xorsign" | b"pack") => {
+                (_, b"approx" | b"full" | b"rz" | b"rm" | b"rp" | b"rna" | b"rs" | b"relu" | b"xorsign" | b"pack") => {
                     opcode.flags |= Flags::INEXACT
                 }
                 (_, b"relaxed" | b"acquire" | b"release") => opcode.flags |= Flags::ORDERED,

@@ -55,7 +55,7 @@ impl PtxModule<'_> {
             _ => Reach::empty(),
         };
         let operands = code.operands(statement.operands);
-        let addresses = operands.iter().filter(|operand| matches!(operand, Operand::Address(_))).count();
+        let addresses = operands.iter().filter(|operand| operand.is_address()).count();
         let accessed = (0..addresses).map(|index| opcode.space_of_address(index)).map(reach_of_space);
         let named = operands.iter().map(|&operand| self.reach_of_name(code, operand));
         accessed.chain(named).fold(own, Reach::union)
@@ -66,7 +66,7 @@ impl PtxModule<'_> {
         match operand {
             Operand::Variable(variable) => reach_of_space(self.variables[variable as usize].space),
             Operand::Local(local) => reach_of_space(code.locals[local as usize].space),
-            Operand::Address(run) | Operand::Sum(run) => {
+            Operand::Address(run) | Operand::Element(run) | Operand::Sum(run) => {
                 code.operands(run).iter().map(|&term| self.reach_of_name(code, term)).collect()
             }
             _ => Reach::empty(),

@@ -58,12 +58,14 @@ pub enum Operand<'a> {
     Variable(u32),
     Function(u32),
     Label(u32),
-    /// A special register such as `%tid.x`, or a name that nothing declares.
+    /// A special register such as `%tid.x`, a vector register, an expression, or a name that nothing declares.
     Other(&'a [u8]),
     /// `{a, b}`, `(a, b)` or `a|b`.
     List(Run),
     /// `[a + 4]`, as the terms of the sum.
     Address(Run),
+    /// `table[i + 4]`, as the array and then the terms of the index.
+    Element(Run),
     /// `a + 4`.
     Sum(Run),
 }
@@ -78,8 +80,13 @@ pub struct Register {
 
 #[derive(Clone, Copy)]
 enum Binding {
-    Registers { first: u32, count: u32 },
+    Registers {
+        first: u32,
+        count: u32,
+    },
     Local(u32),
+    /// A register with several components, whose value is not followed.
+    Vector,
 }
 
 /// A name, and whether it is the stem of a family such as `%r<8>`.
@@ -101,6 +108,12 @@ struct Parser<'a, 'm> {
     short_families: Vec<(u32, u32, u32)>,
     /// Of any family, so that a long name need not be looked for among them.
     longest_stem: usize,
+}
+
+impl Operand<'_> {
+    pub(super) fn is_address(&self) -> bool {
+        matches!(self, Self::Address(_) | Self::Element(_))
+    }
 }
 
 impl<'a> Code<'a> {
@@ -147,7 +160,9 @@ fn for_each_register(
     for operand in operands {
         match *operand {
             Operand::Register(register) | Operand::Not(register) => visit(&mut registers[register as usize]),
-            Operand::List(run) | Operand::Address(run) | Operand::Sum(run) => inside(all, run, registers, visit),
+            Operand::List(run) | Operand::Address(run) | Operand::Element(run) | Operand::Sum(run) => {
+                inside(all, run, registers, visit)
+            }
             _ => {}
         }
     }
@@ -187,7 +202,7 @@ impl<'a> PtxModule<'a> {
                     parser.code.registers[first as usize].is_mutable = true;
                     Operand::Register(first)
                 }
-                Binding::Registers { .. } => Operand::Other(declaration.name),
+                Binding::Registers { .. } | Binding::Vector => Operand::Other(declaration.name),
             };
             parser.code.signature.push(operand);
         }
@@ -258,6 +273,8 @@ impl<'a> Parser<'a, '_> {
         let binding = if declaration.space.is_some() {
             self.code.locals.push(declaration);
             Binding::Local(self.code.locals.len() as u32 - 1)
+        } else if declaration.size != Some(declaration.element.bytes().into()) {
+            Binding::Vector
         } else {
             let (first, count) = (self.code.registers.len(), declaration.family.unwrap_or(1));
             if first + count as usize > MAX_REGISTERS {
@@ -312,10 +329,23 @@ impl<'a> Parser<'a, '_> {
         let names = if matches!(opcode.name(), b"bra" | b"brx") { Names::Labels } else { Names::Values };
         let operands = self.list(b';', 0, names);
         let has_destination = has_destination(&opcode, self.code.operands(operands));
+        if has_destination {
+            self.widen_destination(operands.start as usize);
+        }
         let statement = Statement { position, guard, opcode, operands, has_destination };
         self.note_writes(&statement);
         self.code.statements.push(statement);
         if self.code.statements.len() > MAX_INSTRUCTIONS { Err(Incomplete::TooLarge) } else { Ok(()) }
+    }
+
+    /// A video instruction writes a part of a register, such as `%r1.h0`, and so changes the whole.
+    fn widen_destination(&mut self, index: usize) {
+        if let Operand::Other(name) = self.code.operands[0][index]
+            && let Some(dot) = name.iter().position(|&byte| byte == b'.')
+            && let register @ Operand::Register(_) = self.resolve(&name[..dot])
+        {
+            self.code.operands[0][index] = register;
+        }
     }
 
     /// Decides which registers need a variable. Reads are noted after the fact, so that a destination is not one.
@@ -372,10 +402,48 @@ impl<'a> Parser<'a, '_> {
                 }
                 _ => self.simple_operand(names),
             };
+            let is_whole = self.cursor.skip_comma() || close == b']';
+            let operand = if is_whole { operand } else { self.continued(operand, depth, names) };
             self.code.operands[level].push(operand);
-            self.cursor.skip_comma();
         }
         Run { start: start as u32, end: self.code.operands[level].len() as u32, depth }
+    }
+
+    /// An operand with the subscript that follows it. One that starts an expression other than a sum is unknown.
+    #[inline]
+    fn continued(&mut self, operand: Operand<'a>, depth: u8, names: Names) -> Operand<'a> {
+        match (operand, self.cursor.peek()) {
+            (_, None | Some(b';' | b',' | b')' | b'}')) | (Operand::Address(_), _) => operand,
+            (Operand::Register(_) | Operand::Other(_) | Operand::List(_), Some(b'|')) => operand,
+            (Operand::Register(_) | Operand::Variable(_) | Operand::Local(_) | Operand::Number(_), Some(b'+')) => {
+                operand
+            }
+            (Operand::Variable(_) | Operand::Local(_), Some(b'[')) if depth < MAX_OPERAND_DEPTH => {
+                self.cursor.at += 1;
+                self.code.operands[usize::from(depth) + 1].push(operand);
+                let index = self.list(b']', depth + 1, names);
+                Operand::Element(Run { start: index.start - 1, ..index })
+            }
+            _ => {
+                self.cursor.skip_expression();
+                self.with_unknown_term(operand, depth)
+            }
+        }
+    }
+
+    /// An address stays one into its variable.
+    fn with_unknown_term(&mut self, operand: Operand<'a>, depth: u8) -> Operand<'a> {
+        let deeper = &mut self.code.operands[usize::from(depth) + 1];
+        let start = match operand {
+            Operand::Sum(terms) => terms.start,
+            Operand::Variable(_) | Operand::Local(_) => {
+                deeper.push(operand);
+                deeper.len() as u32 - 1
+            }
+            _ => return Operand::Other(&[]),
+        };
+        deeper.push(Operand::Other(&[]));
+        Operand::Sum(Run { start, end: deeper.len() as u32, depth: depth + 1 })
     }
 
     /// Takes the last operand of the list that began at `start`, and joins it with the one after the next sign.
@@ -427,6 +495,7 @@ impl<'a> Parser<'a, '_> {
         match self.names.get(&(name, false)) {
             Some(&Binding::Registers { first, .. }) => Operand::Register(first),
             Some(&Binding::Local(local)) => Operand::Local(local),
+            Some(Binding::Vector) => Operand::Other(name),
             None => match self.module.symbols.get(name) {
                 Some(&Symbol::Variable(variable)) => Operand::Variable(variable),
                 Some(&Symbol::Function(function)) => Operand::Function(function),

@@ -1,9 +1,9 @@
-//! Arithmetic, comparisons, conversions and moves.
+//! Integer arithmetic, comparisons and moves, and the way to the other operations on registers.
 
 use super::operands::Values;
 use super::{Activation, Lowerer, Step};
 use crate::ir::{BinaryOp, UnaryOp, Value};
-use crate::ptx::opcode::{Flags, Kind, StateSpace, Type};
+use crate::ptx::opcode::{Flags, Kind, Opcode, StateSpace, Type};
 use crate::ptx::statements::Operand;
 
 pub(super) const U32: Type = Type { kind: Kind::Unsigned, width: 32 };
@@ -63,15 +63,18 @@ impl<'a> Lowerer<'a> {
         types: [Type; N],
     ) -> Option<[Value; N]> {
         let operands: &[Operand; N] = step.sources.try_into().ok()?;
-        Some(std::array::from_fn(|index| self.read(activation, operands[index], types[index])))
+        Some(std::array::from_fn(|index| {
+            let value = self.read(activation, operands[index], types[index]);
+            self.flushed(value, types[index], step)
+        }))
     }
 
-    fn binary(&mut self, activation: &mut Activation, step: Step, op: BinaryOp) -> Option<Value> {
+    pub(super) fn binary(&mut self, activation: &mut Activation, step: Step, op: BinaryOp) -> Option<Value> {
         let [a, b] = self.sources(activation, step, [step.opcode.types[0]; 2])?;
         Some(self.builder.binary(op, a, b))
     }
 
-    fn unary(&mut self, activation: &mut Activation, step: Step, op: UnaryOp) -> Option<Value> {
+    pub(super) fn unary(&mut self, activation: &mut Activation, step: Step, op: UnaryOp) -> Option<Value> {
         let [a] = self.sources(activation, step, [step.opcode.types[0]])?;
         Some(self.builder.unary(op, a, self.builder.body.width(a)))
     }
@@ -92,156 +95,45 @@ impl<'a> Lowerer<'a> {
             b"max" => by_sign(UMax, SMax),
             b"abs" => return self.sources(activation, step, [main]).map(|[a]| self.builder.absolute(a)),
             b"neg" => return self.sources(activation, step, [main]).map(|[a]| self.builder.negate(a)),
-            b"mul24" | b"mad24" if flags.contains(Flags::HIGH) => return None,
-            b"mul" | b"mad" | b"mul24" | b"mad24" => {
-                let result = Type {
-                    width: if flags.contains(Flags::WIDE) { (2 * main.width).min(64) } else { main.width },
-                    ..main
-                };
-                let [a, b] = [step.sources.first()?, step.sources.get(1)?].map(|&operand| {
-                    let factor = self.read(activation, operand, main);
-                    self.builder.resize(factor, result.width, main.is_signed())
-                });
-                let product = self.builder.binary(
-                    if flags.contains(Flags::HIGH) { by_sign(UMulHigh, SMulHigh) } else { Mul },
-                    a,
-                    b,
-                );
-                let addend = step.sources.get(2).map(|&operand| self.read(activation, operand, result));
-                // The addend goes first, as it is the one that may be a pointer.
-                return Some(addend.map_or(product, |addend| self.builder.binary(Add, addend, product)));
-            }
+            b"mul" | b"mad" | b"mul24" | b"mad24" => return self.multiply(activation, step),
             _ => return None,
         };
         self.binary(activation, step, op)
     }
 
-    fn float(&mut self, activation: &mut Activation, step: Step) -> Option<Value> {
-        if step.opcode.flags.contains(Flags::INEXACT) {
-            return None;
-        }
-        let result = match step.opcode.name() {
-            b"add" => self.binary(activation, step, BinaryOp::FAdd),
-            b"sub" => self.binary(activation, step, BinaryOp::FSub),
-            b"mul" => self.binary(activation, step, BinaryOp::FMul),
-            b"div" => self.binary(activation, step, BinaryOp::FDiv),
-            b"min" => self.binary(activation, step, BinaryOp::FMin),
-            b"max" => self.binary(activation, step, BinaryOp::FMax),
-            b"abs" => self.unary(activation, step, UnaryOp::FloatAbs),
-            b"neg" => self.unary(activation, step, UnaryOp::FloatNegate),
-            b"sqrt" => self.unary(activation, step, UnaryOp::SquareRoot),
-            b"fma" | b"mad" => self
-                .sources(activation, step, [step.opcode.types[0]; 3])
-                .map(|[a, b, c]| self.builder.fused_multiply_add(a, b, c)),
-            _ => None,
+    fn multiply(&mut self, activation: &mut Activation, step: Step) -> Option<Value> {
+        let (main, flags) = (step.opcode.types[0], step.opcode.flags);
+        let (factors, addend) = match (step.opcode.name(), step.sources) {
+            (b"mul" | b"mul24", &[a, b]) => ([a, b], None),
+            (b"mad" | b"mad24", &[a, b, c]) => ([a, b], Some(c)),
+            _ => return None,
         };
-        Some(self.saturated(result?, step))
-    }
-
-    /// Clamps a float to `[0, 1]`, if the opcode asks for that.
-    fn saturated(&mut self, value: Value, step: Step) -> Value {
-        if !step.opcode.flags.contains(Flags::SATURATE) {
-            return value;
-        }
-        let one = if self.builder.body.width(value) == 32 { 1_f32.to_bits().into() } else { 1_f64.to_bits() };
-        let raised = self.builder.binary_with(BinaryOp::FMax, value, 0);
-        self.builder.binary_with(BinaryOp::FMin, raised, one)
-    }
-
-    fn bitwise(&mut self, activation: &mut Activation, step: Step) -> Option<Value> {
-        use BinaryOp::*;
-        let main = Some(step.opcode.types[0]).filter(|main| main.is_integer())?;
-        match step.opcode.name() {
-            b"and" => self.binary(activation, step, And),
-            b"or" => self.binary(activation, step, Or),
-            b"xor" => self.binary(activation, step, Xor),
-            b"popc" => self.unary(activation, step, UnaryOp::CountOnes),
-            b"clz" => self.unary(activation, step, UnaryOp::LeadingZeros),
-            b"brev" => self.unary(activation, step, UnaryOp::ReverseBits),
-            b"bfind" if !main.is_signed() => self.sources(activation, step, [main]).map(|[a]| {
-                let (zeros, top) = (
-                    self.builder.unary(UnaryOp::LeadingZeros, a, 32),
-                    self.builder.constant(u64::from(main.width) - 1, 32),
-                );
-                let (is_zero, none) = (self.builder.binary_with(Eq, a, 0), self.builder.constant(u64::MAX, 32));
-                if step.opcode.has("shiftamt") {
-                    self.builder.select(is_zero, none, zeros)
-                } else {
-                    self.builder.binary(Sub, top, zeros)
-                }
-            }),
-            b"not" => self.sources(activation, step, [main]).map(|[a]| self.builder.not(a)),
-            b"cnot" => self.sources(activation, step, [main]).map(|[a]| self.builder.binary_with(Eq, a, 0)),
-            b"shl" => self.sources(activation, step, [main, U32]).map(|[a, by]| self.builder.binary(Shl, a, by)),
-            b"shr" => self
-                .sources(activation, step, [main, U32])
-                .map(|[a, by]| self.builder.binary(if main.is_signed() { AShr } else { LShr }, a, by)),
-            b"bfe" => self
-                .sources(activation, step, [main, U32, U32])
-                .map(|[a, first, count]| self.builder.bit_field(a, first, count, main.is_signed())),
-            b"bfi" => {
-                let [inserted, base, first, count] = self.sources(activation, step, [main, main, U32, U32])?;
-                Some(self.builder.insert_bit_field(base, inserted, first, count))
-            }
-            b"bmsk" if step.opcode.has("clamp") => {
-                let [first, count] = self.sources(activation, step, [U32; 2])?;
-                let field = self.builder.low_bits(count, 32);
-                Some(self.builder.binary(Shl, field, first))
-            }
-            b"shf" => {
-                let [low, high, by] = self.sources(activation, step, [U32; 3])?;
-                let by = if step.opcode.has("clamp") {
-                    self.builder.binary_with(UMin, by, 32)
-                } else {
-                    self.builder.binary_with(And, by, 31)
-                };
-                let (both, is_left) = (self.builder.binary(Concat, low, high), step.opcode.has("l"));
-                let shifted = self.builder.binary(if is_left { Shl } else { LShr }, both, by);
-                Some(self.builder.extract(shifted, if is_left { 32 } else { 0 }, 32))
-            }
-            b"prmt" if step.opcode.modifiers().count() == 1 => {
-                self.sources(activation, step, [U32; 3]).and_then(|operands| self.permute(operands))
-            }
-            b"lop3" => self.sources(activation, step, [U32; 4]).and_then(|[a, b, c, table]| {
-                let table = self.builder.body.constant(table)?;
-                Some(self.truth_table(&[c, b, a], table))
-            }),
-            _ => None,
-        }
-    }
-
-    /// Each digit of the selector picks one of the eight bytes, or spreads its sign.
-    fn permute(&mut self, [low, high, selector]: [Value; 3]) -> Option<Value> {
-        let selector = self.builder.body.constant(selector)?;
-        let bytes = [0, 4, 8, 12].map(|shift| {
-            let digit = (selector >> shift & 15) as u8;
-            let byte = self.builder.extract(if digit & 4 == 0 { low } else { high }, 8 * (digit & 3), 8);
-            if digit & 8 == 0 { byte } else { self.builder.binary_with(BinaryOp::AShr, byte, 7) }
-        });
-        self.builder.regroup(&bytes, std::iter::once(32)).pop()
-    }
-
-    /// The bitwise function of `inputs` whose results are the bits of `table`. The first input changes fastest.
-    fn truth_table(&mut self, inputs: &[Value], table: u64) -> Value {
-        let Some((&last, rest)) = inputs.split_last() else {
-            return self.builder.constant((table & 1).wrapping_neg(), 32);
-        };
-        let half = 1 << rest.len();
-        let (low, high) = (table & ((1 << half) - 1), table >> half & ((1 << half) - 1));
-        let clear = self.truth_table(rest, low);
-        if low == high {
-            return clear;
-        }
-        let set = self.truth_table(rest, high);
-        let set = self.builder.binary(BinaryOp::And, last, set);
-        // Where the result with `last` clear implies the one with it set, that half needs no mask.
-        let clear = if low & !high == 0 {
-            clear
+        let factors = factors.map(|factor| self.read(activation, factor, main));
+        let product = if step.opcode.name().ends_with(b"24") {
+            self.product_of_24_bits(factors, main.is_signed(), flags.contains(Flags::HIGH))
+        } else if flags.contains(Flags::HIGH) {
+            let op = if main.is_signed() { BinaryOp::SMulHigh } else { BinaryOp::UMulHigh };
+            self.builder.binary(op, factors[0], factors[1])
         } else {
-            let opposite = self.builder.not(last);
-            self.builder.binary(BinaryOp::And, opposite, clear)
+            let width = if flags.contains(Flags::WIDE) { (2 * main.width).min(64) } else { main.width };
+            let [a, b] = factors.map(|factor| self.builder.resize(factor, width, main.is_signed()));
+            self.builder.binary(BinaryOp::Mul, a, b)
         };
-        self.builder.binary(BinaryOp::Or, set, clear)
+        let Some(addend) = addend else { return Some(product) };
+        let addend = self.read(activation, addend, Type { width: self.builder.body.width(product), ..main });
+        // The addend goes first, as it is the one that may be a pointer.
+        Some(self.builder.binary(BinaryOp::Add, addend, product))
+    }
+
+    /// The low or the high 32 of the 48 bits that the low 24 bits of two factors multiply to.
+    fn product_of_24_bits(&mut self, factors: [Value; 2], is_signed: bool, is_high: bool) -> Value {
+        let builder = &mut self.builder;
+        let [a, b] = factors.map(|factor| {
+            let low = builder.resize(factor, 24, false);
+            builder.resize(low, if is_high { 64 } else { 32 }, is_signed)
+        });
+        let product = builder.binary(BinaryOp::Mul, a, b);
+        builder.extract(product, if is_high { 16 } else { 0 }, 32)
     }
 
     fn move_(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
@@ -276,52 +168,17 @@ impl<'a> Lowerer<'a> {
         Some(())
     }
 
-    fn convert(&mut self, activation: &mut Activation, step: Step) -> Option<Value> {
-        let ([to, from], flags) = (step.opcode.types, step.opcode.flags);
-        if to.kind == Kind::Exotic || from.kind == Kind::Exotic || to.width == 0 || flags.contains(Flags::INEXACT) {
-            return None;
-        }
-        let [mut value] = self.sources(activation, step, [from])?;
-        if from.is_integer() {
-            let op = if from.is_signed() { UnaryOp::SignedToFloat } else { UnaryOp::UnsignedToFloat };
-            return (!flags.contains(Flags::SATURATE)).then(|| match to.is_integer() {
-                true => self.builder.resize(value, to.width, from.is_signed()),
-                false => self.builder.unary(op, value, to.width),
-            });
-        }
-        let rounding = step.opcode.modifiers().find_map(|modifier| match modifier {
-            b"rni" => Some(UnaryOp::RoundToEven),
-            b"rzi" => Some(UnaryOp::RoundToZero),
-            b"rmi" => Some(UnaryOp::Floor),
-            b"rpi" => Some(UnaryOp::Ceil),
-            _ => None,
-        });
-        if let Some(rounding) = rounding {
-            value = self.builder.unary(rounding, value, self.builder.body.width(value));
-        }
-        Some(match to.kind {
-            Kind::Float => {
-                let converted = self.builder.unary(UnaryOp::FloatToFloat, value, to.width);
-                self.saturated(converted, step)
-            }
-            Kind::Signed => self.builder.unary(UnaryOp::FloatToSigned, value, to.width),
-            _ => self.builder.unary(UnaryOp::FloatToUnsigned, value, to.width),
-        })
-    }
-
     /// `setp.lt.and.s32 p|q, a, b, c`: `q` takes the opposite of the comparison, and `c` is combined with both.
     fn set_predicates(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
         let main = Some(step.opcode.types[0]).filter(|main| main.kind != Kind::Exotic)?;
-        let mut modifiers = step.opcode.modifiers();
-        let [a, b] = [step.sources.first()?, step.sources.get(1)?].map(|&operand| self.read(activation, operand, main));
-        let mut result = self.compare(modifiers.next()?, main, a, b)?;
-        let combination = match (modifiers.next(), step.sources.get(2)) {
-            (Some(b"and"), Some(&other)) => Some((BinaryOp::And, other)),
-            (Some(b"or"), Some(&other)) => Some((BinaryOp::Or, other)),
-            (Some(b"xor"), Some(&other)) => Some((BinaryOp::Xor, other)),
-            _ => None,
+        let operands = Step { sources: step.sources.get(..2)?, ..step };
+        let [a, b] = self.sources(activation, operands, [main; 2])?;
+        let mut result = step.opcode.modifiers().find_map(|relation| self.compare(relation, main, a, b))?;
+        let combination = match step.sources[2..] {
+            [] => None,
+            [other] => Some((combining_op(step.opcode)?, self.read(activation, other, PREDICATE))),
+            _ => return None,
         };
-        let combination = combination.map(|(op, other)| (op, self.read(activation, other, PREDICATE)));
         let (code, destination) = (activation.code, step.destination?);
         let destinations = code.elements(&destination);
         for (index, &destination) in destinations.iter().enumerate() {
@@ -341,7 +198,8 @@ impl<'a> Lowerer<'a> {
         };
         let (op, a, b, is_negated) = match relation {
             b"eq" => (equal, a, b, false),
-            b"ne" if main.kind != Kind::Float => (Ne, a, b, false),
+            b"ne" if main.kind == Kind::Float => return Some(self.builder.floats_differ(a, b)),
+            b"ne" => (Ne, a, b, false),
             b"lt" | b"lo" => (less, a, b, false),
             b"le" | b"ls" => (at_most, a, b, false),
             b"gt" | b"hi" => (less, b, a, false),
@@ -356,4 +214,13 @@ impl<'a> Lowerer<'a> {
         let result = self.builder.binary(op, a, b);
         Some(if is_negated { self.builder.not(result) } else { result })
     }
+}
+
+fn combining_op(opcode: &Opcode) -> Option<BinaryOp> {
+    opcode.modifiers().find_map(|modifier| match modifier {
+        b"and" => Some(BinaryOp::And),
+        b"or" => Some(BinaryOp::Or),
+        b"xor" => Some(BinaryOp::Xor),
+        _ => None,
+    })
 }

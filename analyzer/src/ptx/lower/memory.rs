@@ -1,6 +1,7 @@
 //! Loads, stores, atomics and copies.
 
 use super::arithmetic::U32;
+use super::operands::Values;
 use super::{Activation, Lowerer, Step};
 use crate::ir::builder::NewAccess;
 use crate::ir::{AccessKind, BinaryOp, Builtin, Exit, Space, Value};
@@ -89,12 +90,18 @@ impl<'a> Lowerer<'a> {
     fn store(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
         let (main, code, source) = (step.opcode.types[0], activation.code, *step.sources.get(1)?);
         let sources = code.elements(&source);
-        let values: super::operands::Values =
-            sources.iter().take(step.opcode.vector.into()).map(|&source| self.read(activation, source, main)).collect();
+        let mut values: Values = sources.iter().map(|&source| self.read(activation, source, main)).collect();
+        let mut step_bytes = main.bytes();
+        // A vector register or one of 128 bits is not one value of the IR, but it still fills its bytes.
+        if sources.len() != usize::from(step.opcode.vector) || main.width > 64 {
+            step_bytes = step_bytes.clamp(1, 8);
+            let count = main.bytes() * u32::from(step.opcode.vector) / step_bytes;
+            values = (0..count).map(|_| self.builder.opaque(&values, step_bytes as u8 * 8)).collect();
+        }
         let new = self.typed_access(activation, step, AccessKind::Write)?;
         let access = self.builder.access(new);
         for (index, value) in values.into_iter().enumerate() {
-            self.builder.write(access, index as u32 * main.bytes(), value);
+            self.builder.write(access, index as u32 * step_bytes, value);
         }
         Some(())
     }
@@ -220,7 +227,7 @@ impl<'a> Lowerer<'a> {
             let access = self.builder.unsized_access(AccessKind::Read, Some(Space::Workgroup), address);
             self.builder.access(access);
         }
-        let addresses = step.sources.iter().filter(|operand| matches!(operand, Operand::Address(_)));
+        let addresses = step.sources.iter().filter(|operand| operand.is_address());
         for (index, &operand) in addresses.enumerate() {
             let address = match operand {
                 // A tensor map and coordinates: the address is inside the map.

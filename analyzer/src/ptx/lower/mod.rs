@@ -1,8 +1,10 @@
 //! Lowers one PTX kernel to the IR, inlining its calls.
 
 mod arithmetic;
+mod bits;
 mod calls;
 mod control;
+mod floats;
 mod memory;
 mod operands;
 mod warp;

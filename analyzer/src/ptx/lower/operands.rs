@@ -52,7 +52,7 @@ impl<'a> Lowerer<'a> {
                 self.builder.not(value)
             }
             Operand::Number(Number::Bits(bits)) => self.builder.constant(bits, width),
-            Operand::Number(Number::Decimal(number)) if literal.kind == Kind::Float => self
+            Operand::Number(Number::Decimal(number)) if literal.kind == Kind::Float || width == 64 => self
                 .builder
                 .constant(if width == 32 { (number as f32).to_bits().into() } else { number.to_bits() }, width),
             Operand::Address(terms) | Operand::Sum(terms) => {
@@ -64,6 +64,10 @@ impl<'a> Lowerer<'a> {
                 }
                 sum.unwrap_or_else(|| self.builder.opaque(&[], width))
             }
+            Operand::Element(terms) => {
+                let terms = activation.code.operands(terms);
+                self.element_address(activation, terms).unwrap_or_else(|| self.builder.foreign(&[], width))
+            }
             Operand::List(_) => {
                 let parts = self.all_values(activation, &[operand]);
                 self.builder.opaque(&parts, width)
@@ -74,6 +78,23 @@ impl<'a> Lowerer<'a> {
                 None => self.builder.opaque(&[], width),
             },
         }
+    }
+
+    /// The index counts scalars of the array's own type, whatever the instruction moves.
+    fn element_address(&mut self, activation: &mut Activation, terms: &[Operand]) -> Option<Value> {
+        let (&array, index) = terms.split_first()?;
+        let element = match array {
+            Operand::Variable(variable) => self.module.variables[variable as usize].element,
+            Operand::Local(local) => activation.code.locals[local as usize].element,
+            _ => return None,
+        };
+        let base = self.address(activation, array);
+        let offset_type = Type { kind: Kind::Signed, width: self.module.address_width };
+        Some(index.iter().fold(base, |address, &term| {
+            let term = self.read(activation, term, offset_type);
+            let offset = self.builder.binary_with(BinaryOp::Mul, term, element.bytes().into());
+            self.builder.binary(BinaryOp::Add, address, offset)
+        }))
     }
 
     /// The value of an operand, as a value of a type.

@@ -46,7 +46,7 @@ impl<'a> Lowerer<'a> {
             builder.binary(Or, first, position)
         };
         let (limit, indexed) = (in_segment(clamp), in_segment(offset));
-        let mode = step.opcode.modifiers().find(|&modifier| modifier != b"sync")?;
+        let mode = step.opcode.modifiers().find(|&modifier| matches!(modifier, b"up" | b"down" | b"bfly" | b"idx"))?;
         let source = match mode {
             b"up" => builder.binary(Sub, lane, offset),
             b"down" => builder.binary(Add, lane, offset),

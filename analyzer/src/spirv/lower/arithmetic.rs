@@ -1,9 +1,10 @@
-//! Arithmetic, comparisons and conversions.
+//! Arithmetic and comparisons.
 
 use spirv::Op as SpvOp;
 
 use super::{Leaves, Lowerer};
 use crate::ir::{BinaryOp, UnaryOp, Value};
+use crate::spirv::Type;
 use crate::spirv::words::Instruction;
 
 /// An IR operation, and how to get a SPIR-V one from it.
@@ -24,14 +25,10 @@ fn binary_form(op: SpvOp) -> Option<Form> {
         SpvOp::UDiv => Plain(UDiv),
         SpvOp::SDiv => Plain(SDiv),
         SpvOp::UMod => Plain(URem),
-        SpvOp::SRem => Plain(SRem),
         SpvOp::BitwiseAnd | SpvOp::LogicalAnd => Plain(And),
         SpvOp::BitwiseOr | SpvOp::LogicalOr => Plain(Or),
         SpvOp::BitwiseXor | SpvOp::LogicalNotEqual => Plain(Xor),
         SpvOp::LogicalEqual => Negated(Xor),
-        SpvOp::ShiftLeftLogical => Plain(Shl),
-        SpvOp::ShiftRightLogical => Plain(LShr),
-        SpvOp::ShiftRightArithmetic => Plain(AShr),
         SpvOp::IEqual | SpvOp::PtrEqual => Plain(Eq),
         SpvOp::INotEqual | SpvOp::PtrNotEqual => Plain(Ne),
         SpvOp::ULessThan => Plain(ULt),
@@ -74,19 +71,9 @@ impl Lowerer<'_> {
             return Some(());
         }
         match op {
-            SpvOp::UConvert | SpvOp::SConvert | SpvOp::ConvertPtrToU => {
-                self.componentwise(inst, ids, |this, [a], width| this.builder.resize(a, width, op == SpvOp::SConvert));
-            }
-            SpvOp::FConvert => self.unary(inst, ids, UnaryOp::FloatToFloat),
-            SpvOp::ConvertFToU | SpvOp::ConvertFToS | SpvOp::ConvertUToF | SpvOp::ConvertSToF
-                if self.has_rounding_mode(inst) =>
-            {
-                self.opaque_each(inst, ids);
-            }
-            SpvOp::ConvertFToU => self.unary(inst, ids, UnaryOp::FloatToUnsigned),
-            SpvOp::ConvertFToS => self.unary(inst, ids, UnaryOp::FloatToSigned),
-            SpvOp::ConvertUToF => self.unary(inst, ids, UnaryOp::UnsignedToFloat),
-            SpvOp::ConvertSToF => self.unary(inst, ids, UnaryOp::SignedToFloat),
+            SpvOp::ShiftLeftLogical => self.shift(inst, BinaryOp::Shl),
+            SpvOp::ShiftRightLogical => self.shift(inst, BinaryOp::LShr),
+            SpvOp::ShiftRightArithmetic => self.shift(inst, BinaryOp::AShr),
             SpvOp::FNegate => self.unary(inst, ids, UnaryOp::FloatNegate),
             SpvOp::BitReverse => self.unary(inst, ids, UnaryOp::ReverseBits),
             SpvOp::BitCount => self.unary(inst, ids, UnaryOp::CountOnes),
@@ -95,22 +82,27 @@ impl Lowerer<'_> {
             SpvOp::Select => {
                 self.componentwise(inst, ids, |this, [condition, yes, no], _| this.builder.select(condition, yes, no))
             }
-            SpvOp::SMod => self.componentwise(inst, ids, |this, [a, b], _| this.modulo(a, b)),
+            SpvOp::SRem | SpvOp::SMod if !self.module.is_kernel => {
+                self.componentwise(inst, ids, |this, [a, b], _| this.shader_remainder(op, a, b))
+            }
+            SpvOp::SRem => self.binary(inst, ids, BinaryOp::SRem),
+            SpvOp::SMod => self.componentwise(inst, ids, |this, [a, b], _| this.builder.floored_remainder(a, b)),
             SpvOp::IsNan => self.componentwise(inst, ids, |this, [a], _| {
                 let is_number = this.builder.binary(BinaryOp::FEq, a, a);
                 this.builder.not(is_number)
             }),
-            SpvOp::FOrdNotEqual => self.componentwise(inst, ids, |this, [a, b], _| {
-                let [below, above] = [(a, b), (b, a)].map(|(a, b)| this.builder.binary(BinaryOp::FLt, a, b));
-                this.builder.binary(BinaryOp::Or, below, above)
-            }),
+            SpvOp::FOrdNotEqual | SpvOp::LessOrGreater => {
+                self.componentwise(inst, ids, |this, [a, b], _| this.builder.floats_differ(a, b))
+            }
             SpvOp::BitFieldUExtract | SpvOp::BitFieldSExtract => {
                 self.componentwise(inst, ids, |this, [a, first, count], _| {
-                    this.builder.bit_field(a, first, count, op == SpvOp::BitFieldSExtract)
+                    let field = this.builder.bit_field(a, first, count, op == SpvOp::BitFieldSExtract);
+                    this.where_field_fits(field, first, count)
                 })
             }
             SpvOp::BitFieldInsert => self.componentwise(inst, ids, |this, [base, inserted, first, count], _| {
-                this.builder.insert_bit_field(base, inserted, first, count)
+                let whole = this.builder.insert_bit_field(base, inserted, first, count);
+                this.where_field_fits(whole, first, count)
             }),
             SpvOp::UMulExtended => self
                 .with_second_half(inst, BinaryOp::Mul, |this, a, b, _| this.builder.binary(BinaryOp::UMulHigh, a, b)),
@@ -135,17 +127,39 @@ impl Lowerer<'_> {
             SpvOp::FRem | SpvOp::FMod | SpvOp::IsInf | SpvOp::IsFinite | SpvOp::IsNormal | SpvOp::SignBitSet => {
                 self.opaque_each(inst, ids)
             }
-            SpvOp::Ordered | SpvOp::Unordered | SpvOp::FUnordEqual | SpvOp::QuantizeToF16 => {
+            SpvOp::Ordered | SpvOp::Unordered | SpvOp::FUnordEqual | SpvOp::QuantizeToF16 | SpvOp::PtrDiff => {
                 self.opaque_each(inst, ids)
             }
-            _ => return None,
+            _ => return self.conversion(op, inst),
         }
         Some(())
     }
 
-    fn has_rounding_mode(&self, inst: Instruction) -> bool {
-        let toward_zero = spirv::FPRoundingMode::RTZ as u32;
-        self.module.decoration(inst.word(1), spirv::Decoration::FPRoundingMode).is_some_and(|mode| mode != toward_zero)
+    /// A shift by the width or more is undefined.
+    fn shift(&mut self, inst: Instruction, op: BinaryOp) {
+        self.componentwise(inst, inst.words_from(2), |this, [a, count], width| {
+            let shifted = this.builder.binary(op, a, count);
+            this.builder.provided_below(shifted, count, width.into())
+        });
+    }
+
+    /// Vulkan defines the signed remainders of negative operands only where the `maintenance8` feature is on.
+    fn shader_remainder(&mut self, op: SpvOp, a: Value, b: Value) -> Value {
+        let builder = &mut self.builder;
+        let remainder = if op == SpvOp::SRem { builder.binary(BinaryOp::SRem, a, b) } else { builder.modulo(a, b) };
+        let remainder = builder.provided_from(remainder, b, 0);
+        let zero = builder.constant_like(0, a);
+        let is_portable = builder.binary(BinaryOp::SLe, zero, a);
+        builder.binary(BinaryOp::Portable, remainder, is_portable)
+    }
+
+    /// An operation on a bit field that runs past the top of its value is undefined.
+    fn where_field_fits(&mut self, result: Value, first: Value, count: Value) -> Value {
+        let builder = &mut self.builder;
+        let limit = u64::from(builder.body.width(result)) + 1;
+        // With both parts in range, their sum does not wrap.
+        let end = builder.binary(BinaryOp::Add, first, count);
+        [first, count, end].into_iter().fold(result, |result, part| builder.provided_below(result, part, limit))
     }
 
     /// Defines each scalar of the result from the same scalar of the first `N` of `ids`, and its own width.
@@ -156,6 +170,11 @@ impl Lowerer<'_> {
         ids: &[u32],
         mut make: impl FnMut(&mut Self, [Value; N], u8) -> Value,
     ) {
+        // An integer of over 64 bits has no exact value in the IR.
+        if self.module.scalar_width(inst.word(0)).is_none() && self.module.type_(inst.word(0)) == Type::Opaque {
+            let operands = self.all_values(ids.iter().copied().take(N));
+            return self.define_opaque(inst, &operands);
+        }
         self.define_each(inst, |this, index, width| {
             let operands = std::array::from_fn(|operand| this.component(ids.get(operand).copied().unwrap_or(0), index));
             make(this, operands, width)
@@ -201,20 +220,5 @@ impl Lowerer<'_> {
             let first = this.builder.binary(op, a, b);
             if index < count { first } else { second(this, a, b, first) }
         });
-    }
-
-    /// The remainder with the sign of the divisor.
-    fn modulo(&mut self, a: Value, b: Value) -> Value {
-        let builder = &mut self.builder;
-        if let Some(divisor) = builder
-            .body
-            .constant(b)
-            .filter(|divisor| divisor.is_power_of_two() && divisor >> (builder.body.width(b) - 1) == 0)
-        {
-            return builder.binary_with(BinaryOp::And, a, divisor - 1);
-        }
-        let remainder = builder.binary(BinaryOp::SRem, a, b);
-        let wrapped = builder.binary(BinaryOp::Add, remainder, b);
-        builder.binary(BinaryOp::SRem, wrapped, b)
     }
 }

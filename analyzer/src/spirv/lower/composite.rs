@@ -70,13 +70,15 @@ impl Lowerer<'_> {
                     let is_it = self.builder.binary_with(BinaryOp::Eq, index, position as u64);
                     chosen = self.builder.select(is_it, component, chosen);
                 }
+                let chosen = self.builder.provided_below(chosen, index, components.len() as u64);
                 self.define(inst.word(1), &[chosen]);
             }
             SpvOp::VectorInsertDynamic => self.define_each(inst, |this, position, _| {
                 let (old, new, index) =
                     (this.component(inst.word(2), position), this.scalar(inst.word(3)), this.scalar(inst.word(4)));
                 let is_it = this.builder.binary_with(BinaryOp::Eq, index, position as u64);
-                this.builder.select(is_it, new, old)
+                let component = this.builder.select(is_it, new, old);
+                this.builder.provided_below(component, index, module.leaves(inst.word(0)) as u64)
             }),
             _ => return None,
         }

@@ -29,7 +29,7 @@ impl Lowerer<'_> {
         let user = std::mem::replace(&mut self.builder.site.position, inst.position);
         self.declaration_depth += 1;
         match inst.op().filter(|_| self.declaration_depth < MAX_DECLARATION_DEPTH) {
-            Some(SpvOp::Constant) => {
+            Some(SpvOp::Constant) if self.module.scalar_width(inst.word(0)).is_some() => {
                 self.define_each(inst, |this, _, width| this.builder.constant(literal(inst), width))
             }
             Some(SpvOp::ConstantTrue) => self.define_each(inst, |this, _, width| this.builder.constant(1, width)),
@@ -120,7 +120,6 @@ impl Lowerer<'_> {
                     path.is_whole_object = false;
                     let block = module.elements(type_id).map_or(type_id, |(element, _)| element);
                     path.is_descriptor_array = block != type_id;
-                    let is_block = module.decoration(block, Decoration::Block).is_some();
                     self.binding(inst, block, class == Some(StorageClass::Uniform) && is_block)
                 }
                 (Some(StorageClass::PushConstant), _) => {

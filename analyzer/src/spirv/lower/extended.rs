@@ -3,9 +3,14 @@
 use spirv::{GlslStd450Op, OpenclStd100Op};
 
 use super::{Leaves, Lowerer};
-use crate::ir::{AccessKind, BinaryOp, UnaryOp};
+use crate::ir::{AccessKind, BinaryOp, UnaryOp, Value};
 use crate::spirv::words::Instruction;
 use crate::spirv::{InstructionSet, Type};
+
+/// The maximum, the minimum and the comparison of each kind of number.
+const UNSIGNED_ORDER: [BinaryOp; 3] = [BinaryOp::UMax, BinaryOp::UMin, BinaryOp::ULe];
+const SIGNED_ORDER: [BinaryOp; 3] = [BinaryOp::SMax, BinaryOp::SMin, BinaryOp::SLe];
+const FLOAT_ORDER: [BinaryOp; 3] = [BinaryOp::FMax, BinaryOp::FMin, BinaryOp::FLe];
 
 impl Lowerer<'_> {
     pub(super) fn extended(&mut self, inst: Instruction) {
@@ -37,11 +42,27 @@ impl Lowerer<'_> {
         }
     }
 
-    fn clamp(&mut self, inst: Instruction, ids: &[u32], max: BinaryOp, min: BinaryOp) {
+    /// It is undefined where the limits are the wrong way round.
+    fn clamp(&mut self, inst: Instruction, ids: &[u32], [max, min, at_most]: [BinaryOp; 3]) {
         self.componentwise(inst, ids, |this, [value, low, high], _| {
             let raised = this.builder.binary(max, value, low);
-            this.builder.binary(min, raised, high)
+            let clamped = this.builder.binary(min, raised, high);
+            this.builder.provided(clamped, low, at_most, high)
         });
+    }
+
+    /// The product of two factors that must fit in 24 bits: with any other, devices differ.
+    fn product_of_24_bits(&mut self, factors: [Value; 2], is_signed: bool) -> Value {
+        let builder = &mut self.builder;
+        let product = builder.binary(BinaryOp::Mul, factors[0], factors[1]);
+        factors.into_iter().fold(product, |product, factor| {
+            if !is_signed {
+                return builder.provided_below(product, factor, 1 << 24);
+            }
+            let product = builder.provided_from(product, factor, -(1 << 23));
+            let limit = builder.constant_like(1 << 23, factor);
+            builder.provided(product, factor, BinaryOp::SLt, limit)
+        })
     }
 
     /// A function in which each scalar of the result depends on all of the operands.
@@ -59,9 +80,9 @@ impl Lowerer<'_> {
             SMax => self.binary(inst, ids, BinaryOp::SMax),
             FMin | NMin => self.binary(inst, ids, BinaryOp::FMin),
             FMax | NMax => self.binary(inst, ids, BinaryOp::FMax),
-            UClamp => self.clamp(inst, ids, BinaryOp::UMax, BinaryOp::UMin),
-            SClamp => self.clamp(inst, ids, BinaryOp::SMax, BinaryOp::SMin),
-            FClamp | NClamp => self.clamp(inst, ids, BinaryOp::FMax, BinaryOp::FMin),
+            UClamp => self.clamp(inst, ids, UNSIGNED_ORDER),
+            SClamp => self.clamp(inst, ids, SIGNED_ORDER),
+            FClamp | NClamp => self.clamp(inst, ids, FLOAT_ORDER),
             SAbs => self.componentwise(inst, ids, |this, [a], _| this.builder.absolute(a)),
             FAbs => self.unary(inst, ids, UnaryOp::FloatAbs),
             Floor => self.unary(inst, ids, UnaryOp::Floor),
@@ -100,11 +121,16 @@ impl Lowerer<'_> {
             fmax | fmax_common => self.binary(inst, ids, BinaryOp::FMax),
             u_mul_hi => self.binary(inst, ids, BinaryOp::UMulHigh),
             s_mul_hi => self.binary(inst, ids, BinaryOp::SMulHigh),
-            u_mul24 | s_mul24 => self.binary(inst, ids, BinaryOp::Mul),
-            u_mad24 | s_mad24 => self.componentwise(inst, ids, |this, [a, b, c], _| this.builder.multiply_add(a, b, c)),
-            u_clamp => self.clamp(inst, ids, BinaryOp::UMax, BinaryOp::UMin),
-            s_clamp => self.clamp(inst, ids, BinaryOp::SMax, BinaryOp::SMin),
-            fclamp => self.clamp(inst, ids, BinaryOp::FMax, BinaryOp::FMin),
+            u_mul24 | s_mul24 => {
+                self.componentwise(inst, ids, |this, factors, _| this.product_of_24_bits(factors, op == s_mul24))
+            }
+            u_mad24 | s_mad24 => self.componentwise(inst, ids, |this, [a, b, c], _| {
+                let product = this.product_of_24_bits([a, b], op == s_mad24);
+                this.builder.binary(BinaryOp::Add, product, c)
+            }),
+            u_clamp => self.clamp(inst, ids, UNSIGNED_ORDER),
+            s_clamp => self.clamp(inst, ids, SIGNED_ORDER),
+            fclamp => self.clamp(inst, ids, FLOAT_ORDER),
             s_abs => self.componentwise(inst, ids, |this, [a], _| this.builder.absolute(a)),
             u_abs => self.componentwise(inst, ids, |_, [a], _| a),
             u_sub_sat => self.saturating_subtract(inst, ids),

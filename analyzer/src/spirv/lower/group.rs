@@ -60,14 +60,20 @@ impl Lowerer<'_> {
         });
     }
 
-    /// The operand after the value names the source lane, or is combined with this lane's id to give it.
+    /// The operand after the value names the source lane, or is combined with this lane's id to give it. The
+    /// result is undefined where there is no such lane.
     fn shuffle(&mut self, inst: Instruction, value_index: usize, relative: Option<BinaryOp>) {
         let mut lane = self.scalar(inst.word(value_index + 1));
         if let Some(op) = relative {
             let own = self.builder.builtin(Builtin::LaneId, 32);
             lane = self.builder.binary(op, own, lane);
         }
-        self.componentwise(inst, inst.words_from(value_index), |this, [value], _| this.builder.shuffle(value, lane));
+        let lane = self.builder.resize(lane, 32, false);
+        let size = self.builder.builtin(Builtin::SubgroupSize, 32);
+        self.componentwise(inst, inst.words_from(value_index), |this, [value], _| {
+            let shuffled = this.builder.shuffle(value, lane);
+            this.builder.provided(shuffled, lane, BinaryOp::ULt, size)
+        });
     }
 
     /// Lowers a load from a builtin variable, or returns `None` if `address` is not in one.

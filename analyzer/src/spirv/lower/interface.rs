@@ -40,6 +40,12 @@ impl Lowerer<'_> {
                 Some(ExecutionMode::SubgroupSize) => {
                     self.interface.subgroup_size = Some(sides[0]).filter(|&size| size > 0)
                 }
+                Some(
+                    ExecutionMode::RoundingModeRTZ
+                    | ExecutionMode::RoundingModeRTPINTEL
+                    | ExecutionMode::RoundingModeRTNINTEL
+                    | ExecutionMode::DenormFlushToZero,
+                ) => self.builder.altered_floats.push(mode.word(2) as u8),
                 Some(ExecutionMode::MaxWorkgroupSizeINTEL) => {
                     self.interface.max_invocations = sides.into_iter().try_fold(1, u32::checked_mul);
                 }

@@ -293,7 +293,10 @@ impl Lowerer<'_> {
         };
         let matrix = module.definition(matrix);
         let (rows, columns) = (matrix.word(3), matrix.word(4));
+        // The stride counts what the pointer points to.
+        let is_typed = self.pointer(pointer).pointee != 0;
         let shape = match *rest {
+            _ if !is_typed => None,
             [layout, stride, ..] if module.constant(layout) == Some(0) => Some([rows, columns, stride]),
             [layout, stride, ..] if module.constant(layout) == Some(1) => Some([columns, rows, stride]),
             _ => None,

@@ -4,6 +4,7 @@ mod arithmetic;
 mod calls;
 mod composite;
 mod control;
+mod conversions;
 mod declarations;
 mod extended;
 mod group;
