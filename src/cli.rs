@@ -145,7 +145,7 @@ pub struct DriverArgs {
     #[arg(long, value_name = "TEXT")]
     pub device: Option<String>,
 
-    /// How long a driver may take to compile and run one kernel
+    /// How long a driver may take to compile one kernel, and again to run it
     #[arg(long, value_name = "SECONDS", default_value = "60")]
     pub time_limit: NonZeroU32,
 

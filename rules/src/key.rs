@@ -52,6 +52,9 @@ pub enum Kind {
     GroupCount,
     WorkgroupMemory,
     ParameterBytes,
+    /// A device showed these two.
+    Crash,
+    Hang,
 
     PartialBarrier,
     Race,

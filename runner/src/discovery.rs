@@ -1,22 +1,20 @@
-//! Findings that only a run shows: faults at sites that the scan proved nothing about.
+//! Findings that only a run shows: faults at sites that the scan proved nothing about, crashes and hangs.
 
-use kscan_analyzer::facts::{Causes, Dependence};
-use kscan_analyzer::ir::{AccessId, Space};
-use kscan_analyzer::launch::Setting;
-use kscan_analyzer::{Kernel, Module};
 use kscan_rules::{Finding, FindingKey, Kind, Label, Level, Occurrence, Replay, Rule, Subject, wording};
 
-use crate::Confirmation;
+use crate::guess::{About, Condition, Guesses};
+use crate::reliance::Reliance;
 use crate::verdict::{Evidence, Sighting};
+use crate::{Confirmation, Device, Failure, Status};
 
 /// One finding for the first bad access of each site, but for the sites that `known` findings are about.
 pub fn findings(
-    module: &Module,
     evidence: &Evidence,
+    guesses: &Guesses,
     replay: &Replay,
     known: &[&Finding],
 ) -> Vec<(Finding, Confirmation)> {
-    let (kernel, stated) = (evidence.kernel, &replay.setting);
+    let Guesses { module, kernel, stated, .. } = guesses;
     let mut found = Vec::new();
     for (index, site) in evidence.watch.sites.iter().enumerate() {
         let is_known = known.iter().any(|finding| {
@@ -24,8 +22,7 @@ pub fn findings(
                 && finding.rule != Rule::UninitializedRead
         });
         for Sighting { rule, region, confirmation } in evidence.sightings(index).filter(|_| !is_known) {
-            let id = site.accesses[0];
-            let access = &kernel.body.accesses[id];
+            let access = &kernel.body.accesses[site.accesses[0]];
             let object = region.and_then(|region| evidence.watch.regions[region].object).or(access.object);
             // Running off a buffer whose size the runner made up shows nothing.
             let has_size = match region.and_then(|region| evidence.watch.regions[region].object) {
@@ -35,7 +32,8 @@ pub fn findings(
             if rule == Rule::OutOfBounds && !has_size && (region.is_some() || stated.allocations.is_empty()) {
                 continue;
             }
-            let (verb, described) = (wording::verb(access), wording::described(kernel, object));
+            let verb = wording::verb(access);
+            let described = wording::described(kernel, object);
             let (kind, message) = match rule {
                 Rule::OutOfBounds => (Kind::Outside, format!("{verb} outside {described}")),
                 Rule::HostPointer => {
@@ -43,42 +41,49 @@ pub fn findings(
                 }
                 _ => (Kind::MisalignedOffset, format!("misaligned {verb} of {described}")),
             };
-            let is_stated = site.accesses.iter().all(|&id| follows_from(kernel, stated, id));
+            let subject = Subject::Accesses(site.accesses.clone());
+            let reliance = Reliance::of_finding(kernel, rule, &subject);
+            let conditions = guesses.needed(rule, &reliance, confirmation.invocation.as_ref());
+            let (level, help) = judge(&conditions);
             let place = module.place(kernel, access.site, &[access.address]);
             let key = FindingKey::in_memory(rule, kind, kernel, object);
-            let level = if is_stated { Level::Error } else { Level::Note };
-            let subject = Subject::Accesses(site.accesses.clone());
             let finding = Finding {
                 occurrences: Occurrence::all(module, kernel, &subject),
                 labels: vec![Label { place, text: "the device stopped this access".to_owned() }],
-                notes: Vec::from_iter(
-                    (!is_stated).then(|| "the address depends on values that nobody stated".to_owned()),
-                ),
-                help: (!is_stated)
-                    .then(|| "give the arguments, and the buffers' `values` or `file`, in a launch file".to_owned()),
+                help: help.map(str::to_owned),
                 witness: confirmation.invocation.clone(),
                 ..Finding::new(key, level, message, Replay { subject, ..replay.clone() })
             };
-            found.push((finding, confirmation));
+            found.push((finding, Confirmation { guessed_launch: guesses.all(), ..confirmation.only_if(&conditions) }));
         }
     }
     found
 }
 
-/// Whether the launch file alone decides where an access goes.
-fn follows_from(kernel: &Kernel, stated: &Setting, id: AccessId) -> bool {
-    let causes = Dependence::of_access(kernel, stated, id, &[]).causes - Causes::SUBGROUP_SIZE;
-    // Data that went through workgroup memory may have come from any buffer that the kernel reads.
-    let is_content_stated = || {
-        kernel.body.accesses.iter().filter(|&(id, access)| access.reads() && kernel.space(id) == Space::Global).all(
-            |(_, access)| {
-                let Some(object) = access.object else { return false };
-                kernel.body.objects[object].size.is_some()
-                    || stated
-                        .allocation_of(kernel, object)
-                        .is_some_and(|(allocation, _)| allocation.content.rest.is_some())
-            },
-        )
+/// The level of a fault that needs these guesses, and how to state them.
+fn judge(conditions: &[Condition]) -> (Level, Option<&'static str>) {
+    match conditions {
+        [] => (Level::Error, None),
+        [Condition { about: About::Subgroup, .. }] => {
+            (Level::Warning, Some("if the kernel is for one subgroup size, give `subgroup` in the `[target]`"))
+        }
+        _ => (Level::Note, Some("give the arguments, and the buffers' `values` or `file`, in a launch file")),
+    }
+}
+
+/// The finding for a module that, with no checks in it, ended in `failure`; `None` if that is not the kernel's doing.
+pub fn breakdown(device: &Device, replay: &Replay, failure: &Failure) -> Option<(Finding, Confirmation)> {
+    let (kind, message, help) = match failure {
+        Failure::Crash(_) => (Kind::Crash, "the kernel crashes the device in this launch", None),
+        Failure::Hang(_) => {
+            (Kind::Hang, "the kernel hangs the device in this launch", Some("if it is only slow, raise `--time-limit`"))
+        }
+        _ => return None,
     };
-    causes.is_empty() || (Causes::DATA | Causes::CLAMPED_DATA).contains(causes) && is_content_stated()
+    let key = FindingKey::new(Rule::InvalidLaunch, kind, None);
+    let replay = Replay { subject: Subject::Launch, ..replay.clone() };
+    let finding =
+        Finding { help: help.map(str::to_owned), ..Finding::new(key, Level::Error, message.to_owned(), replay) };
+    let reason = format!("with the module as it is, {failure}");
+    Some((finding, Confirmation::new(Status::Confirmed, Some(device), reason)))
 }

@@ -19,6 +19,9 @@ pub struct Job {
     pub watch: Option<Watch>,
     /// Whether to fill in [`Outcome::digests`].
     pub digests_buffers: bool,
+    /// Whether to compile before the launch even where that doubles the work, as some OpenCL runtimes put it off.
+    /// Without this, their compiler's crash or delay passes for the kernel's.
+    pub compiles_ahead: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +46,10 @@ pub enum Failure {
     Unable(String),
     /// The driver failed in a way that may have left it unusable.
     Driver(String),
+    /// The kernel was launched, and took the device or its driver down.
+    Crash(String),
+    /// The kernel was launched, and had not ended after this long.
+    Hang(Duration),
 }
 
 impl Job {
@@ -51,7 +58,7 @@ impl Job {
             Module::Spirv(module) => bytemuck::cast_slice(module.words()).to_vec(),
             Module::Ptx(module) => module.text().to_vec(),
         };
-        Self { module, entry, plan, watch, digests_buffers: false }
+        Self { module, entry, plan, watch, digests_buffers: false, compiles_ahead: false }
     }
 }
 
@@ -63,6 +70,8 @@ impl fmt::Display for Failure {
                 write!(out, "the driver refused the module: {:.300}", lines.join(" "))
             }
             Self::Launch(cause) => write!(out, "the driver refused the launch: {cause}"),
+            Self::Crash(cause) => write!(out, "the run crashed the device ({cause})"),
+            Self::Hang(limit) => write!(out, "the run did not end in {limit:?}"),
             Self::Unable(cause) | Self::Driver(cause) => out.write_str(cause),
         }
     }

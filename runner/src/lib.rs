@@ -2,16 +2,20 @@
 //!
 //! A [`Session`] turns a finding into a [`Plan`] of the launch and a [`Watch`] of what to check, and hands both to a
 //! worker process. There [`patch`] adds the checks, a driver runs the result, and the records that the device wrote
-//! come back to be judged. Only `patch` knows a binary form, and only `driver` knows an API.
+//! come back to be judged. Only `patch` changes a binary, and only `driver` knows an API.
 
 mod device;
 mod discovery;
 mod driver;
+mod guess;
 mod job;
+mod module_uses;
 pub mod patch;
 mod plan;
 mod question;
 mod record;
+mod reliance;
+mod runs;
 mod session;
 mod verdict;
 mod watch;

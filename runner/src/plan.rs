@@ -28,6 +28,10 @@ pub struct Plan {
     pub workgroup: [u32; 3],
     /// In invocations. The workgroup need not divide it: that is for the driver to refuse.
     pub global: [u64; 3],
+    /// What OpenCL adds to each global id.
+    pub global_offset: [u64; 3],
+    /// The size that subgroups must have. With none, the device chooses.
+    pub subgroup: Option<u32>,
     pub(crate) specs: Vec<Constant>,
     pub(crate) arguments: Vec<Argument>,
     pub(crate) bindings: Vec<Binding>,
@@ -148,7 +152,9 @@ impl Plan {
         let asked = launch.and_then(|launch| launch.workgroup).filter(|_| platform != Platform::Vulkan);
         let workgroup = asked.or(setting.workgroup).unwrap_or([1; 3]).map(|side| side.max(1));
         let groups = setting.groups.unwrap_or([1; 3]);
-        let whole_groups = [0, 1, 2].map(|axis| groups[axis].saturating_mul(workgroup[axis].into()));
+        let shortfall = setting.shortfall.unwrap_or([0; 3]);
+        let length =
+            |axis: usize| groups[axis].saturating_mul(workgroup[axis].into()).saturating_sub(shortfall[axis].into());
         let specs = kernel.interface.specs.iter().map(|(key, spec)| Constant {
             id: spec.id,
             bits: setting.specs[key].unwrap_or(spec.default),
@@ -164,7 +170,9 @@ impl Plan {
         let statics = kernel.body.objects.keys().filter(is_static).filter_map(|id| setting.extent(kernel, id));
         let mut plan = Self {
             workgroup,
-            global: launch.and_then(|launch| launch.global).unwrap_or(whole_groups),
+            global: setting.global.unwrap_or([0, 1, 2].map(length)),
+            global_offset: setting.global_offset.unwrap_or([0; 3]),
+            subgroup: kernel.interface.subgroup_size,
             specs: specs.collect(),
             arguments: kernel.interface.parameters.iter().map(|parameter| argument(setting, parameter)).collect(),
             bindings: Vec::new(),

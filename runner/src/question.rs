@@ -2,8 +2,8 @@
 
 use kscan_analyzer::Kernel;
 use kscan_analyzer::ir::{AccessId, BarrierKind, Op};
-use kscan_analyzer::launch::{Launch, Setting};
-use kscan_rules::{Finding, Rule, Subject, wording};
+use kscan_analyzer::launch::Setting;
+use kscan_rules::{Finding, Rule, Subject};
 
 use crate::watch::{MAX_CELLS_OF_ACCESS, Probe};
 use crate::{Device, Plan, Watch};
@@ -14,6 +14,8 @@ const WIDEST_SUBGROUP: u32 = 64;
 /// The setting that shows a finding: the witness's, with room in the launch for its workgroup.
 pub fn setting_of(kernel: &Kernel, finding: &Finding) -> Setting {
     let mut setting = finding.replay.setting.clone();
+    // The finding may be about the short last workgroups alone, and the run has them all.
+    setting.is_last = [false; 3];
     if let Some(witness) = &finding.witness {
         setting = setting.with_workgroup(kernel, witness.workgroup);
         let groups = setting.groups.unwrap_or([1; 3]);
@@ -32,9 +34,10 @@ pub fn setting_of(kernel: &Kernel, finding: &Finding) -> Setting {
     setting
 }
 
-/// The probe that a finding needs besides the checks of every access. An error says why none would show it.
+/// The probe that a finding needs besides the checks of its accesses. An error says why none would show it.
 pub fn probe_for(
     kernel: &Kernel,
+    plan: &Plan,
     watch: &Watch,
     device: &Device,
     finding: &Finding,
@@ -58,7 +61,7 @@ pub fn probe_for(
                 return Err("the two accesses go through different arguments");
             }
             // Subgroup barriers are not counted, so where there are any, only other subgroups are rivals.
-            let subgroup = device.target.subgroup.unwrap_or(WIDEST_SUBGROUP).next_power_of_two();
+            let subgroup = plan.subgroup.or(device.target.subgroup).unwrap_or(WIDEST_SUBGROUP).next_power_of_two();
             Probe::Race {
                 sites: [first, second],
                 cells,
@@ -79,51 +82,4 @@ pub fn probe_for(
         }
         _ => return Ok(None),
     }))
-}
-
-/// The parts of a run's launch that `stated` leaves open, in words. `chosen` is the setting before the runner's guesses.
-pub fn guesses(
-    kernel: &Kernel,
-    stated: &Setting,
-    launch: Option<&Launch>,
-    chosen: &Setting,
-    plan: &Plan,
-) -> Option<String> {
-    let mut parts = Vec::new();
-    if stated.workgroup.or(launch.and_then(|launch| launch.workgroup)).is_none() {
-        parts.push(format!("workgroups of {}", wording::size(plan.workgroup)));
-    }
-    if stated.groups.or(launch.and_then(|launch| launch.global)).is_none() {
-        parts.push(format!("a grid of {} workgroups", wording::size(plan.groups())));
-    }
-    let complete = Plan::complete(kernel, chosen);
-    for (value, inst) in kernel.body.insts.iter().filter(|&(value, _)| kernel.is_used(value)) {
-        let (name, scalar) = match inst.op {
-            Op::Input(object, offset) if kernel.origin(value).is_none() => {
-                (kernel.input_name(object, offset), kernel.interface.field(object, offset).map(|field| field.scalar))
-            }
-            Op::Spec(spec) => (kernel.interface.specs[spec].name.clone(), Some(kernel.interface.specs[spec].scalar)),
-            _ => continue,
-        };
-        let is_float = matches!(scalar, Some(kscan_analyzer::kernel::Scalar::Float(_)));
-        let bits = complete.leaf(kernel, value).filter(|_| !is_float && stated.leaf(kernel, value).is_none());
-        parts.extend(bits.map(|bits| format!("`{name}` = {bits}")));
-    }
-    let mut has_ample_buffers = false;
-    for id in kernel
-        .body
-        .objects
-        .keys()
-        .filter(|&id| kernel.body.objects[id].size.is_none() && stated.extent(kernel, id).is_none())
-    {
-        let name = wording::name(kernel, Some(id));
-        match (chosen.allocation_of(kernel, id), chosen.extent(kernel, id)) {
-            (Some((allocation, _)), _) if allocation.is_host => parts.push(format!("{name} in host memory")),
-            (_, Some((_, size))) => parts.push(format!("{name} of {}", wording::counted(size, "byte"))),
-            _ => has_ample_buffers |= complete.extent(kernel, id).is_some(),
-        }
-    }
-    parts.dedup();
-    parts.extend(has_ample_buffers.then(|| "buffers of the sizes that the kernel seems to need".to_owned()));
-    (!parts.is_empty()).then(|| parts.join(", "))
 }

@@ -6,7 +6,8 @@ use kscan_rules::wording::{self, counted, triple};
 use kscan_rules::{Rule, Witness};
 use serde::Serialize;
 
-use crate::patch::Coverage;
+use crate::guess::{self, Condition};
+use crate::patch::{Coverage, FUEL};
 use crate::plan::Memory;
 use crate::record::Fault;
 use crate::watch::{Base, Probe, Region};
@@ -24,8 +25,14 @@ pub enum Status {
 pub struct Confirmation {
     pub status: Status,
     pub device: Option<String>,
-    /// What the device saw, or why it saw nothing.
+    /// What the device saw, or why it saw nothing. It starts with the guesses that the fault needs.
     pub reason: String,
+    /// The guesses that the fault needs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub happens_if: Vec<String>,
+    /// The site that made the fault, of those that the finding stands for.
+    #[serde(skip)]
+    pub(crate) site: Option<usize>,
     /// The lowest invocation that made the fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub invocation: Option<Witness>,
@@ -59,15 +66,43 @@ pub(crate) struct Sighting {
 
 impl Confirmation {
     pub fn new(status: Status, device: Option<&Device>, reason: impl ToString) -> Self {
-        let (device, reason) = (device.map(Device::to_string), reason.to_string());
-        Self { status, device, reason, invocation: None, address: None, invocations: None, guessed_launch: None }
+        let device = device.map(Device::to_string);
+        let reason = reason.to_string();
+        Self {
+            status,
+            device,
+            reason,
+            happens_if: Vec::new(),
+            site: None,
+            invocation: None,
+            address: None,
+            invocations: None,
+            guessed_launch: None,
+        }
+    }
+
+    pub(crate) fn only_if(mut self, conditions: &[Condition]) -> Self {
+        if !conditions.is_empty() {
+            self.happens_if = conditions.iter().map(|condition| condition.text.clone()).collect();
+            self.reason = format!("{}: {}", self.headline(), self.reason);
+        }
+        self
+    }
+
+    /// The status in words. A fault that needs a guess is not called confirmed, as the device only replayed that.
+    pub fn headline(&self) -> String {
+        if self.happens_if.is_empty() { self.status.words().to_owned() } else { guess::happens_if(&self.happens_if) }
     }
 
     /// The lines that a diagnostic gains.
     pub fn notes(&self) -> Vec<String> {
         let device = self.device.as_ref().map(|device| format!(" on {device}")).unwrap_or_default();
         let guess = self.guessed_launch.iter().map(|guess| format!("that launch was guessed: {guess}"));
-        [format!("{}{device}: {}", self.status.words(), self.reason)].into_iter().chain(guess).collect()
+        let first = match self.happens_if[..] {
+            [] => format!("{}{device}: {}", self.status.words(), self.reason),
+            _ => format!("{}; seen{device}", self.reason),
+        };
+        [first].into_iter().chain(guess).collect()
     }
 }
 
@@ -94,9 +129,13 @@ impl Evidence<'_> {
             Rule::HostPointer => seen.rule == rule,
             _ => matches!(seen.rule, Rule::MisalignedAccess | Rule::MisalignedWorkgroup),
         };
+        let is_checked = |coverage: Coverage| match rule {
+            Rule::MisalignedAccess | Rule::MisalignedWorkgroup => coverage != Coverage::None,
+            _ => coverage.checks_bounds(),
+        };
         match sites.iter().flat_map(|&site| self.sightings(site)).find(shows_it) {
             Some(seen) => seen.confirmation,
-            None if sites.iter().all(|&site| self.outcome.coverage[site] == Coverage::None) => {
+            None if !sites.iter().any(|&site| is_checked(self.outcome.coverage[site])) => {
                 self.verdict(Status::NotRun, "the runner cannot check this kind of access")
             }
             None if sites.iter().any(|&site| self.outcome.coverage[site] != Coverage::Offset) => {
@@ -117,7 +156,7 @@ impl Evidence<'_> {
         let access = site.accesses[0];
         let place = match coverage {
             Coverage::Offset => Some((site.regions[0], fault.detail as i64)),
-            Coverage::Address => self.buffer_near(fault.detail),
+            Coverage::Address | Coverage::Alignment => self.buffer_near(fault.detail),
             _ => None,
         };
         let region = place.map(|(region, _)| &self.watch.regions[region]);
@@ -159,7 +198,8 @@ impl Evidence<'_> {
         };
         what = format!("was about to {} {what}{why}", wording::verb(&self.kernel.body.accesses[access]));
         let mut confirmation = self.confirmed(fault, &what, place.map(|(_, offset)| offset));
-        confirmation.address = (place.is_none() && coverage == Coverage::Address).then_some(fault.detail);
+        confirmation.address = (place.is_none() && coverage != Coverage::Indices).then_some(fault.detail);
+        confirmation.site = Some(index);
         Sighting { rule, region: place.map(|(region, _)| region), confirmation }
     }
 
@@ -259,7 +299,7 @@ impl Evidence<'_> {
     /// A run that recorded nothing refutes nothing unless it ran to its end.
     fn quiet(&self, reason: &str) -> Confirmation {
         match self.outcome.records.ran_out_of_fuel {
-            true => self.verdict(Status::NotRun, "a loop did not end, and the runner cut it short"),
+            true => self.verdict(Status::NotRun, cut_short()),
             false => self.verdict(Status::NotReproduced, reason),
         }
     }
@@ -276,6 +316,10 @@ impl Evidence<'_> {
         let (workgroup, iterations, values) = (self.plan.workgroup, Vec::new(), Default::default());
         Witness { local_id, group_id, workgroup, iterations, offset: None, other_local_id: None, values }
     }
+}
+
+pub(crate) fn cut_short() -> String {
+    format!("a loop did not end in {FUEL} rounds, and the runner cut it short")
 }
 
 fn coordinates(index: u64, sides: [u64; 3]) -> [u64; 3] {

@@ -1,5 +1,6 @@
-//! What the patched kernel checks. Every run guards every access, so that none can take the device down; a finding
-//! about a race, an unwritten read or a barrier adds a probe.
+//! What the patched kernel checks. Every run guards every access, so that none can take the device down. Recording a
+//! fault takes far more code, so only the sites that a run is about are watched. A finding about a race, an unwritten
+//! read or a barrier adds a probe.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -33,6 +34,8 @@ pub struct Watch {
 pub(crate) struct Site {
     pub position: u32,
     pub writes: bool,
+    /// Whether its faults are recorded. Those of other sites are only skipped.
+    pub is_watched: bool,
     /// The bytes that must be in bounds. Compilers widen loads, so this can be less than the access.
     pub bytes: Range<u64>,
     /// Where the launch does not decide the length, `bytes` is the first byte.
@@ -120,6 +123,7 @@ impl Watch {
             watch.sites.push(Site {
                 position,
                 writes,
+                is_watched: true,
                 is_dead: used.is_none(),
                 bytes: used.unwrap_or(whole),
                 alignment: if first.alignment.is_power_of_two() { first.alignment } else { 1 },
@@ -141,6 +145,20 @@ impl Watch {
             *watch.barriers.entry(kernel.site(barrier).position).or_default() |= orders_memory;
         }
         watch
+    }
+
+    /// Records the faults of only the sites that make these accesses.
+    pub(crate) fn narrow_to(&mut self, accesses: &[AccessId]) {
+        for site in &mut self.sites {
+            site.is_watched = site.accesses.iter().any(|access| accesses.contains(access));
+        }
+    }
+
+    /// Also watches the sites that `other` does, which is a watch of the same plan.
+    pub(crate) fn widen_by(&mut self, other: &Self) {
+        for (site, other) in self.sites.iter_mut().zip(&other.sites) {
+            site.is_watched |= other.is_watched;
+        }
     }
 
     /// One region for each buffer of the plan, then one for each declared object. Returns the region of each object.

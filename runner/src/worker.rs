@@ -22,7 +22,7 @@ pub struct WorkerCommand {
     pub program: PathBuf,
     pub arguments: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
-    /// For each request.
+    /// For each request, and again from the launch of its kernel.
     pub time_limit: Duration,
     /// Whether what drivers print, and how long each kernel ran, goes to standard error.
     pub is_verbose: bool,
@@ -46,6 +46,13 @@ enum Request<D, J> {
     Run(D, J),
 }
 
+#[derive(Serialize, Deserialize)]
+enum Reply<T> {
+    /// The kernel is compiled, so what goes wrong from here on is its doing.
+    Launching,
+    Done(T),
+}
+
 impl Worker {
     pub fn new(command: WorkerCommand) -> Self {
         Self { command, process: None }
@@ -53,37 +60,59 @@ impl Worker {
 
     /// The real GPUs come first. An error says why there is no device.
     pub fn devices(&mut self, api: Api) -> Result<Vec<Device>, String> {
-        let listed: Result<Vec<Device>, String> = self.ask(&Request::Devices(api))?;
+        let listed: Result<Vec<Device>, String> =
+            self.ask(&Request::Devices(api)).map_err(|failure| failure.to_string())?;
         let mut devices = listed?;
         devices.sort_by_key(|device| !device.is_gpu);
         if devices.is_empty() { Err("no driver has a device that kscan can use".to_owned()) } else { Ok(devices) }
     }
 
     pub fn run(&mut self, device: &Device, job: &Job) -> Result<Outcome, Failure> {
-        let outcome: Result<Outcome, _> =
-            self.ask(&Request::Run(device, job)).unwrap_or_else(|cause| Err(Failure::Driver(cause)));
+        let outcome: Result<Outcome, Failure> = self.ask(&Request::Run(device, job)).flatten();
         match &outcome {
-            Err(Failure::Driver(_)) => self.process = None,
+            Err(Failure::Driver(_) | Failure::Crash(_)) => self.process = None,
             Ok(outcome) if self.command.is_verbose => eprintln!("kscan: the kernel ran for {:.3?}", outcome.duration),
             _ => {}
         }
         outcome
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, request: &Request<&Device, &Job>) -> Result<T, String> {
+    /// Ends the process, whose memory a kernel with no checks may have damaged.
+    pub(crate) fn restart(&mut self) {
+        self.process = None;
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, request: &Request<&Device, &Job>) -> Result<T, Failure> {
+        let request = serde_json::to_vec(request).map_err(|cause| Failure::Unable(cause.to_string()))?;
         let started = self.process.take().map_or_else(|| Process::start(&self.command), Ok);
-        let mut process = started.map_err(|cause| format!("cannot start a process for the driver: {cause}"))?;
+        let mut process =
+            started.map_err(|cause| Failure::Driver(format!("cannot start a process for the driver: {cause}")))?;
         // If the process is gone, the wait for its reply says so.
-        _ = process.requests.send(serde_json::to_vec(request).map_err(|cause| cause.to_string())?);
-        let reply = process.replies.recv_timeout(self.command.time_limit).map_err(|cause| match cause {
-            RecvTimeoutError::Timeout => format!("the driver gave no answer in {:?}", self.command.time_limit),
-            RecvTimeoutError::Disconnected => match process.stop() {
-                Ok(status) => format!("the driver crashed ({status})"),
-                Err(_) => "the driver crashed".to_owned(),
-            },
-        })?;
-        self.process = Some(process);
-        serde_json::from_slice(&reply).map_err(|cause| format!("the driver's answer is garbled: {cause}"))
+        _ = process.requests.send(request);
+        let limit = self.command.time_limit;
+        let mut is_launched = false;
+        loop {
+            let reply = process.replies.recv_timeout(limit).map_err(|cause| match cause {
+                RecvTimeoutError::Timeout if is_launched => Failure::Hang(limit),
+                RecvTimeoutError::Timeout => Failure::Driver(format!("the driver gave no answer in {limit:?}")),
+                RecvTimeoutError::Disconnected => {
+                    let status = process.stop().map_or_else(|cause| cause.to_string(), |status| status.to_string());
+                    if is_launched {
+                        Failure::Crash(status)
+                    } else {
+                        Failure::Driver(format!("the driver crashed ({status})"))
+                    }
+                }
+            })?;
+            match serde_json::from_slice(&reply) {
+                Ok(Reply::Launching) => is_launched = true,
+                Ok(Reply::Done(answer)) => {
+                    self.process = Some(process);
+                    return Ok(answer);
+                }
+                Err(cause) => return Err(Failure::Driver(format!("the driver's answer is garbled: {cause}"))),
+            }
+        }
     }
 }
 
@@ -136,15 +165,21 @@ pub fn serve() -> io::Result<()> {
     });
     let mut open = None;
     for line in lines {
-        let reply = match serde_json::from_str::<Request<Device, Job>>(&line)? {
-            Request::Devices(api) => serde_json::to_vec(&driver::devices(api)),
+        match serde_json::from_str::<Request<Device, Job>>(&line)? {
+            Request::Devices(api) => send(Reply::Done(driver::devices(api)))?,
             Request::Run(device, job) => {
                 let opened = open.get_or_insert_with(|| driver::open(device.api, device.index)).as_mut();
                 let opened = opened.map_err(|failure| failure.clone());
-                serde_json::to_vec(&opened.and_then(|opened| driver::run(opened.as_mut(), &device, &job)))
+                // If the parent is gone, the next reply says so.
+                let announce = || _ = send(Reply::<()>::Launching);
+                send(Reply::Done(opened.and_then(|opened| driver::run(opened.as_mut(), &device, &job, &announce))))?;
             }
-        }?;
-        io::stdout().write_all(&[b"\n", REPLY_MARK, &reply, b"\n"].concat())?;
+        }
     }
     Ok(())
+}
+
+fn send(reply: Reply<impl Serialize>) -> io::Result<()> {
+    let reply = serde_json::to_vec(&reply)?;
+    io::stdout().write_all(&[b"\n", REPLY_MARK, &reply, b"\n"].concat())
 }

@@ -22,6 +22,13 @@ struct Runner {
     notices: Mutex<Vec<Notice>>,
 }
 
+/// A crash or a hang that the replay of another finding ran into.
+struct Breakdown {
+    kernel: KernelId,
+    finding: Finding,
+    confirmation: Confirmation,
+}
+
 pub fn run(args: &ConfirmArgs, terminal: &Terminal) -> Result<Outcome, Notice> {
     let report = confirm(args).unwrap_or_else(Report::failed);
     output::print_report(terminal, args.scan.format, &report)?;
@@ -54,12 +61,19 @@ fn confirm(args: &ConfirmArgs) -> Result<Report, Notice> {
     let runner = Runner { session, notices: Mutex::default() };
 
     // What `--all` finds is levelled, suppressed and merged like any finding, so it runs as part of the scan.
+    let scan = |confirm: scan::Confirm| scan::scan(&args.scan, &config, &selection, confirm);
     let mut report = match args.all {
-        true => scan::scan(&args.scan, &config, &selection, &|kernel, findings| runner.watch_all(kernel, findings))?,
-        false => scan::scan(&args.scan, &config, &selection, &scan::unconfirmed)?,
+        true => scan(&|kernel, findings| runner.watch_all(kernel, findings))?,
+        false => scan(&scan::unconfirmed)?,
     };
     if !args.all && !report.findings.is_empty() {
-        runner.confirm_reported(&selection, &mut report);
+        let (confirmations, breakdowns) = runner.confirm_reported(&selection, &report);
+        // A crash or a hang must go the same way, which takes a second scan. The other findings keep their order.
+        if !breakdowns.is_empty() {
+            report = scan(&|kernel, findings| with_breakdowns(kernel, findings, &breakdowns))?;
+        }
+        let open = report.findings.iter_mut().filter(|merged| merged.first.confirmation.is_none());
+        open.zip(confirmations).for_each(|(merged, confirmation)| merged.first.confirmation = Some(confirmation));
     }
 
     let session = lock(&runner.session);
@@ -69,8 +83,22 @@ fn confirm(args: &ConfirmArgs) -> Result<Report, Notice> {
     let mut notices = std::mem::take(&mut *lock(&runner.notices));
     notices.sort_by_key(Notice::headline);
     report.notices.extend(notices.into_iter().filter(|_| has_device));
+    if args.all && session.totals().kernels_run == 0 && report.outcome() != Outcome::Failed {
+        report.notices.push(Notice::error("`--all` ran no kernel, so no access was watched"));
+    }
     report.summary.device = Some(session.totals());
     Ok(report)
+}
+
+fn is_same(id: &KernelId, kernel: &Kernel) -> bool {
+    id.index == kernel.entry && *id.origin == *kernel.origin
+}
+
+fn with_breakdowns(kernel: &Kernel, findings: Vec<Finding>, all: &[Breakdown]) -> Vec<(Finding, Option<Confirmation>)> {
+    let own = all.iter().filter(|breakdown| is_same(&breakdown.kernel, kernel));
+    let mut findings = scan::unconfirmed(kernel, findings);
+    findings.extend(own.map(|breakdown| (breakdown.finding.clone(), Some(breakdown.confirmation.clone()))));
+    findings
 }
 
 /// A panic costs its kernel, and leaves the others what they share.
@@ -96,28 +124,31 @@ impl Runner {
     }
 
     /// Replays each finding of the report once, in the first kernel that has it.
-    fn confirm_reported(&self, selection: &Selection, report: &mut Report) {
+    fn confirm_reported(&self, selection: &Selection, report: &Report) -> (Vec<Confirmation>, Vec<Breakdown>) {
         let owned_by = |is_it: &dyn Fn(&KernelId) -> bool| -> Vec<usize> {
             (0..report.findings.len()).filter(|&index| is_it(report.findings[index].kernel())).collect()
         };
         let walk = selection.walk(|kernel| {
-            let own = owned_by(&|id| id.index == kernel.entry && *id.origin == *kernel.origin);
+            let own = owned_by(&|id| is_same(id, kernel));
             let findings: Vec<_> = own.iter().map(|&index| &report.findings[index].first.finding).collect();
-            Ok(if own.is_empty() { Vec::new() } else { self.replay(kernel, &findings, false).confirmations })
+            Ok(if own.is_empty() { Replayed::default() } else { self.replay(kernel, &findings, false) })
         });
-        let mut answers = Vec::new();
+        let gone = Confirmation::new(Status::NotRun, None, "its module could not be read a second time");
+        let mut confirmations = vec![gone; report.findings.len()];
+        let mut breakdowns = Vec::new();
         for visited in walk.kernels {
             let own = owned_by(&|id| *id == visited.id);
-            let failed = |panic| vec![Confirmation::new(Status::NotRun, None, panic); own.len()];
-            let confirmations = visited.result.unwrap_or_else(failed);
-            answers.extend(own.into_iter().zip(confirmations));
+            let replayed = visited.result.unwrap_or_else(|panic| Replayed {
+                confirmations: vec![Confirmation::new(Status::NotRun, None, panic); own.len()],
+                ..Replayed::default()
+            });
+            for (index, confirmation) in own.into_iter().zip(replayed.confirmations) {
+                confirmations[index] = confirmation;
+            }
+            for (finding, confirmation) in replayed.discovered {
+                breakdowns.push(Breakdown { kernel: visited.id.clone(), finding, confirmation });
+            }
         }
-        for (index, confirmation) in answers {
-            report.findings[index].first.confirmation = Some(confirmation);
-        }
-        for merged in &mut report.findings {
-            let gone = || Confirmation::new(Status::NotRun, None, "its module could not be read a second time");
-            merged.first.confirmation.get_or_insert_with(gone);
-        }
+        (confirmations, breakdowns)
     }
 }

@@ -12,8 +12,7 @@ pub fn report(report: &Report) -> String {
             others => format!(", and {}", counted(others, "other")),
         };
         let (place, level) = (place(kernel, merged.first.location()), level_name(finding.level));
-        let status =
-            merged.first.confirmation.as_ref().map(|confirmation| format!(" [{}]", confirmation.status.words()));
+        let status = merged.first.confirmation.as_ref().map(|confirmation| format!(" [{}]", confirmation.headline()));
         let status = status.unwrap_or_default();
         format!("{place}: {level}[{}]: {} ({kernel}{others}){status}", finding.rule, finding.message)
     });

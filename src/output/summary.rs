@@ -52,9 +52,14 @@ pub fn report(report: &Report) -> String {
 }
 
 fn device(report: &Report, totals: Totals) -> String {
-    let statuses = || report.findings.iter().filter_map(|merged| Some(merged.first.confirmation.as_ref()?.status));
-    let findings = [Status::Confirmed, Status::NotReproduced, Status::NotRun]
-        .map(|status| format!("{} {}", statuses().filter(|&own| own == status).count(), status.words()));
+    let confirmations = report.findings.iter().filter_map(|merged| merged.first.confirmation.as_ref());
+    let (sure, guessed): (Vec<_>, Vec<_>) = confirmations.partition(|confirmation| confirmation.happens_if.is_empty());
+    let mut findings = [Status::Confirmed, Status::NotReproduced, Status::NotRun]
+        .map(|status| format!("{} {}", sure.iter().filter(|own| own.status == status).count(), status.words()))
+        .to_vec();
+    if !guessed.is_empty() {
+        findings.insert(1, format!("{} seen with guessed values", guessed.len()));
+    }
     let (kernels, sites) = (counted(totals.kernels_run, "kernel"), counted(totals.sites_watched, "site"));
     let mut line = format!("on a device: {}; {kernels} ran with {sites} watched", findings.join(", "));
     if totals.sites_not_watched > 0 {

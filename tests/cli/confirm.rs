@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use kscan_runner::Api;
 use serde_json::Value;
 
 use crate::confirm_devices::{Drivers, cases_of};
-use crate::project::{OFF_BY_ONE, Project, REDUCE, Run, case_folder, file_name, items, list};
+use crate::confirm_kernels::{assembled, async_copy, opencl_kernel, shader, watch_all};
+use crate::project::{Project, REDUCE, case_folder, file_name, items, list};
 
 /// `out[i] = table[index[i]]`, which only the content of `index` can make wrong.
 const GATHER_GLSL: &str = "layout(local_size_x = 4) in;
@@ -28,42 +28,9 @@ const GATHER_PTX: &str = ".version 7.0 .target sm_60 .address_size 64
         ret;
     }";
 
-/// An OpenCL kernel of one invocation, with `%data` and `%other` as its buffers and `%first` loaded from `%data`.
-fn opencl_kernel(body: &str, args: &str) -> Project {
-    let text = format!(
-        "OpCapability Addresses OpCapability Kernel OpCapability Int64
-        OpMemoryModel Physical64 OpenCL OpEntryPoint Kernel %kernel \"run\"
-        %void = OpTypeVoid %bool = OpTypeBool %word = OpTypeInt 32 0 %zero = OpConstant %word 0
-        %pointer = OpTypePointer CrossWorkgroup %word %signature = OpTypeFunction %void %pointer %pointer
-        %kernel = OpFunction %void None %signature
-        %data = OpFunctionParameter %pointer %other = OpFunctionParameter %pointer
-        %start = OpLabel %first = OpLoad %word %data {body} OpReturn OpFunctionEnd"
-    );
-    let project = Project::with("a.spvasm", text);
-    let mut assembler = Command::new("spirv-as");
-    assembler.args(["--target-env", "spv1.2", "a.spvasm", "-o", "a.spv"]).current_dir(project.path(""));
-    Run::of(assembler.envs(Drivers::Cpu.environment())).expect(0, "");
-    project.write("launch.toml", format!("[[launch]]\nkernel = \"run\"\nworkgroup = [1]\ngroups = [1]\nargs = {args}"));
-    project
-}
-
-/// A project with a compute shader in `a.spv`, and one launch of it in `launch.toml`.
-fn shader(source: &str, launch: &str) -> Project {
-    let project = Project::with("a.comp", format!("#version 450\n{source}"));
-    let mut compiler = Command::new("glslang");
-    compiler.args(["-V", "-g", "a.comp", "-o", "a.spv"]).current_dir(project.path("")).envs(Drivers::Cpu.environment());
-    Run::of(&mut compiler).expect(0, "a.comp");
-    project.write("launch.toml", format!("[[launch]]\nkernel = \"main\"\ngroups = [1]\n{launch}"));
-    project
-}
-
 fn gather(index: &str) -> Project {
     let others = "{ set = 0, binding = 1, buffer = 32 }, { set = 0, binding = 2, buffer = 16 }";
     shader(GATHER_GLSL, &format!("bindings = [{{ set = 0, binding = 0, buffer = 16, {index} }}, {others}]"))
-}
-
-fn watch_all(project: &Project) -> Run {
-    Drivers::Cpu.confirm(&project.path(""), "--all a.spv --launch launch.toml")
 }
 
 pub fn optimised(case: &Path, variant: &str) -> String {
@@ -124,12 +91,6 @@ fn the_diagnostic_says_what_the_device_saw() {
     run.expect(1, "confirmed on llvmpipe").expect(1, "local id (0, 0, 0) of workgroup (0, 0, 0)");
     run.expect(1, "read byte 512 of `sums`, which has 512 bytes").expect_no("guessed");
     run.expect(1, "on a device: 1 confirmed, 0 not reproduced, 0 not run");
-}
-
-#[test]
-fn a_confirmed_warning_stays_one_and_names_its_guess() {
-    let run = Drivers::Cpu.confirm(&case_folder(OFF_BY_ONE), "bug.opt.spv");
-    run.expect(0, "warning[unguarded-index]").expect(0, "confirmed on").expect(0, "that launch was guessed: ");
 }
 
 #[test]
@@ -204,6 +165,18 @@ fn findings_with_one_launch_share_a_run() {
 }
 
 #[test]
+fn only_the_sites_of_a_finding_are_watched() {
+    let source = "layout(local_size_x = 8) in;
+        layout(binding = 0) buffer Data { uint data[]; };
+        shared uint tile[4];
+        void main() { tile[gl_LocalInvocationID.x] = data[data[0]]; }";
+    let project = shader(source, "bindings = [{ set = 0, binding = 0, buffer = 4, values = [0] }]");
+    let run = Drivers::Cpu.confirm(&project.path(""), "a.spv");
+    run.expect(1, "1 confirmed").expect(1, "1 kernel ran with 1 site watched and 2 not");
+    watch_all(&project).expect(1, "1 kernel ran with 3 sites watched\n");
+}
+
+#[test]
 fn images_and_samplers_are_made() {
     let source = "layout(local_size_x = 8) in;
         layout(binding = 0) uniform sampler2D source;
@@ -238,34 +211,65 @@ fn all_checks_a_copy_whose_length_comes_from_data() {
 }
 
 #[test]
-fn a_loop_that_never_ends_is_cut_short() {
-    let wait = "OpBranch %loop %loop = OpLabel %seen = OpLoad %word %other Volatile
-        %waits = OpIEqual %bool %seen %zero OpBranchConditional %waits %loop %end %end = OpLabel";
-    watch_all(&opencl_kernel(wait, "[{ buffer = 4 }, { buffer = 4 }]")).expect(0, "a loop did not end");
+fn an_access_with_no_check_is_not_counted_as_watched() {
+    let run = watch_all(&opencl_kernel(&async_copy("%zero"), "[{ buffer = 4, values = [0] }, { buffer = 4 }]"));
+    run.expect(0, "1 kernel ran with 1 site watched and 2 not");
 }
 
-/// A loop with no way out has no branch that fuel could turn.
+/// PoCL makes a variable of a SYCL module one for all workgroups, unless it is named as Clang would name it.
 #[test]
-fn a_kernel_that_hangs_costs_only_its_own_run() {
-    let spin = "OpBranch %loop %loop = OpLabel OpStore %other %first Volatile OpBranch %loop %end = OpLabel";
-    let project = opencl_kernel(spin, "[{ buffer = 4 }, { buffer = 4 }]");
-    project.write("b.spv", fs::read(opencl_kernel("", "[]").path("a.spv")).unwrap());
-    let run =
-        Drivers::Cpu.confirm(&project.path(""), "--all a.spv b.spv --launch launch.toml --time-limit 20 --jobs 1");
-    run.expect(0, "the driver gave no answer in 20s").expect(0, "1 kernel ran").expect(0, "1 kernel did not run");
+fn workgroups_do_not_share_their_local_memory() {
+    let kernel = |memory: &str| {
+        format!(
+            "OpCapability Addresses OpCapability Kernel OpCapability Int64
+            OpMemoryModel Physical64 OpenCL OpEntryPoint Kernel %kernel \"run\" %local_ids %group_ids
+            OpSource OpenCL_CPP 100000 OpName %array \"run.array\"
+            OpDecorate %local_ids BuiltIn LocalInvocationId OpDecorate %group_ids BuiltIn WorkgroupId
+            %void = OpTypeVoid %word = OpTypeInt 32 0 %long = OpTypeInt 64 0 %ids = OpTypeVector %long 3
+            %zero = OpConstant %long 0 %length = OpConstant %long 64
+            %scope = OpConstant %word 2 %order = OpConstant %word 272
+            %input = OpTypePointer Input %ids %global = OpTypePointer CrossWorkgroup %long
+            %local = OpTypePointer Workgroup %long %longs = OpTypeArray %long %length
+            %whole = OpTypePointer Workgroup %longs %signature = OpTypeFunction %void %local %global
+            %local_ids = OpVariable %input Input %group_ids = OpVariable %input Input
+            %array = OpVariable %whole Workgroup
+            %kernel = OpFunction %void None %signature
+            %argument = OpFunctionParameter %local %result = OpFunctionParameter %global %start = OpLabel
+            %variable = OpBitcast %local %array
+            %locals = OpLoad %ids %local_ids %id = OpCompositeExtract %long %locals 0
+            %groups = OpLoad %ids %group_ids %group = OpCompositeExtract %long %groups 0
+            %own = OpPtrAccessChain %local {memory} %id OpStore %own %group Volatile
+            OpControlBarrier %scope %scope %order
+            %seen = OpLoad %long %own Volatile %index = OpISub %long %seen %group
+            %place = OpPtrAccessChain %global %result %index OpStore %place %zero
+            OpReturn OpFunctionEnd"
+        )
+    };
+    for memory in ["%argument", "%variable"] {
+        let launch = "workgroup = [64]\ngroups = [200000]\nargs = [{ local = 512 }, { buffer = 8 }]";
+        let project = assembled(&kernel(memory), "spv1.2", "run", launch);
+        watch_all(&project).expect(0, "1 kernel ran with 3 sites watched").expect_no("out-of-bounds");
+    }
 }
 
 #[test]
-#[ignore = "needs an NVIDIA GPU"]
-fn gpu_a_loop_that_never_ends_is_cut_short() {
-    let ptx = ".version 7.0 .target sm_60 .address_size 64
-        .visible .entry wait(.param .u64 flag) {
-            .reg .b32 %seen; .reg .b64 %flag; .reg .pred %waits;
-            ld.param.u64 %flag, [flag];
-            again: ld.volatile.global.u32 %seen, [%flag]; setp.eq.u32 %waits, %seen, 0; @%waits bra again;
-            ret;
-        }";
-    Drivers::Gpu.confirm(&Project::with("a.ptx", ptx).path(""), "--all a.ptx").expect(0, "a loop did not end");
+fn an_opencl_launch_has_its_global_offset() {
+    let kernel = "OpCapability Addresses OpCapability Kernel OpCapability Int64
+        OpMemoryModel Physical64 OpenCL OpEntryPoint Kernel %kernel \"run\" %global_ids
+        OpDecorate %global_ids BuiltIn GlobalInvocationId
+        %void = OpTypeVoid %long = OpTypeInt 64 0 %ids = OpTypeVector %long 3 %input = OpTypePointer Input %ids
+        %global = OpTypePointer CrossWorkgroup %long %signature = OpTypeFunction %void %global
+        %global_ids = OpVariable %input Input
+        %kernel = OpFunction %void None %signature %data = OpFunctionParameter %global %start = OpLabel
+        %all = OpLoad %ids %global_ids %y = OpCompositeExtract %long %all 1
+        %place = OpPtrAccessChain %global %data %y OpStore %place %y OpReturn OpFunctionEnd";
+    let run = |offset| {
+        let launch =
+            format!("workgroup = [1]\nglobal = [1]\nglobal_offset = [0, {offset}]\nargs = [{{ buffer = 32 }}]");
+        watch_all(&assembled(kernel, "spv1.2", "run", &launch))
+    };
+    run(3).expect(0, "1 kernel ran");
+    run(5).expect(1, "confirmed on").expect(1, "was about to write byte 40 of");
 }
 
 #[test]

@@ -16,6 +16,7 @@ use crate::confirm_devices::{Drivers, cases_of};
 use crate::project::{Project, Run, file_name, list};
 
 const SAMPLE: usize = 200;
+const ADDRESSES: Addresses = Addresses { device: 1 << 40, host: 1 << 44 };
 
 /// What the module's own validator says against it.
 pub fn objection(module: &[u8], environment: &str) -> Option<String> {
@@ -39,6 +40,16 @@ pub fn objection(module: &[u8], environment: &str) -> Option<String> {
     (run.code != 0).then(|| format!("{:.400}", run.stderr))
 }
 
+/// The first kernel of a module, patched as `--all` does for the first launch of a file.
+pub fn patched(module: &[u8], launches: &str) -> Vec<u8> {
+    let module = Module::parse(module).unwrap();
+    let kernel = module.kernel(0).unwrap();
+    let file = LaunchFile::parse(launches, &|name| fs::read(name)).unwrap();
+    let setting = Plan::complete(&kernel, &Setting::of_launch(&kernel, &file.target, &file.launches[0]).unwrap());
+    let plan = Plan::new(&kernel, &setting, file.launches.first(), Fill::Word(0));
+    patch(&module, 0, &plan, &Watch::new(&kernel, &setting, &plan), ADDRESSES).unwrap().code
+}
+
 /// Patches one kernel of each module as `--all` does, and returns how many of the results are valid.
 fn assert_patches_are_valid(modules: &[PathBuf]) -> usize {
     let (mut broken, mut valid, mut refused, mut sites, mut watched) = (Vec::new(), 0, 0, 0, 0);
@@ -49,8 +60,7 @@ fn assert_patches_are_valid(modules: &[PathBuf]) -> usize {
         let Ok(kernel) = module.kernel(entry) else { continue };
         let setting = Plan::complete(&kernel, &Setting::of_binary(&kernel, &Target::default()));
         let plan = Plan::new(&kernel, &setting, None, Fill::Word(0));
-        let addresses = Addresses { device: 1 << 40, host: 1 << 44 };
-        let patched = patch(&module, entry, &plan, &Watch::new(&kernel, &setting, &plan), addresses);
+        let patched = patch(&module, entry, &plan, &Watch::new(&kernel, &setting, &plan), ADDRESSES);
         let patched = match patched {
             Ok(patched) => patched,
             Err(cause) => {

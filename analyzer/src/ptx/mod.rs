@@ -50,8 +50,8 @@ pub struct Function<'a> {
     pub results: Vec<Declaration<'a>>,
     /// The text between its braces; `None` if it is only declared.
     pub body: Option<Range<usize>>,
-    required_size: Option<[u32; 3]>,
-    max_size: Option<[u32; 3]>,
+    pub required_size: Option<[u32; 3]>,
+    pub max_size: Option<[u32; 3]>,
     pub is_kernel: bool,
     is_visible: bool,
 }

@@ -27,6 +27,8 @@ const sycl::nd_range<1> grid((n + WG - 1) / WG * WG, WG);
 
 Limits come from `[target]` in a launch file or from `--target`; CUDA's fixed limits always apply. A limit that is
 exceeded only at the defaults of specialization constants is a warning.
+
+`kscan confirm` also reports a kernel that crashes or hangs the device in a stated launch.
 ",
 };
 

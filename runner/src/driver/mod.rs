@@ -2,6 +2,7 @@
 
 mod cuda;
 mod opencl;
+mod version;
 mod vulkan;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -38,6 +39,9 @@ pub struct Launch<'a> {
     /// The bytes of each of the plan's arguments.
     pub arguments: &'a [Vec<u8>],
     pub report_bytes: u64,
+    pub compiles_ahead: bool,
+    /// To be called once the kernel is compiled, just before it starts.
+    pub announce: &'a dyn Fn(),
 }
 
 /// An error says why there can be no device.
@@ -58,7 +62,7 @@ pub fn open(api: Api, index: usize) -> Result<Box<dyn Driver>, Failure> {
     })
 }
 
-pub fn run(driver: &mut dyn Driver, device: &Device, job: &Job) -> Result<Outcome, Failure> {
+pub fn run(driver: &mut dyn Driver, device: &Device, job: &Job, announce: &dyn Fn()) -> Result<Outcome, Failure> {
     let plan = &job.plan;
     if let Some(cause) = device.exceeded_limit(plan) {
         return Err(Failure::Launch(cause));
@@ -94,7 +98,16 @@ pub fn run(driver: &mut dyn Driver, device: &Device, job: &Job) -> Result<Outcom
     let name = patched.kernel.unwrap_or(&module.entries()[job.entry].name);
     let kernel = &std::ffi::CString::new(name).map_err(|cause| Failure::Unable(cause.to_string()))?;
     let arguments: &Vec<_> = &plan.arguments.iter().map(|argument| argument.data.resolve(plan, addresses)).collect();
-    let launch = Launch { patched: &patched, is_original: job.watch.is_none(), kernel, plan, arguments, report_bytes };
+    let launch = Launch {
+        patched: &patched,
+        is_original: job.watch.is_none(),
+        kernel,
+        plan,
+        arguments,
+        report_bytes,
+        compiles_ahead: job.compiles_ahead,
+        announce,
+    };
     let duration = driver.launch(&launch)?;
 
     let mut records = Records::default();
@@ -105,6 +118,11 @@ pub fn run(driver: &mut dyn Driver, device: &Device, job: &Job) -> Result<Outcom
     }
     let digests = if job.digests_buffers { digests(driver, plan)? } else { Vec::new() };
     Ok(Outcome { coverage: patched.coverage, records, addresses, duration, digests })
+}
+
+/// The failure of a launch that needs subgroups of a size that the device does not give it.
+fn no_such_subgroup(size: u32) -> Failure {
+    Failure::Unable(format!("the launch has subgroups of {size}, and the device cannot run it so"))
 }
 
 /// The start and the length of each piece of some bytes.

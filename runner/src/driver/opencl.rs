@@ -5,11 +5,15 @@ use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
 use cl3::device::*;
-use cl3::types::{cl_command_queue, cl_context, cl_kernel, cl_program};
-use cl3::{command_queue as queue, error_codes as codes, kernel, memory, program};
+use cl3::types::{cl_command_queue, cl_context, cl_event, cl_kernel, cl_program};
+use cl3::{command_queue as queue, error_codes as codes, event, kernel, memory, program};
 use kscan_analyzer::launch::Target;
+use kscan_analyzer::spirv::SpirvModule;
+use kscan_analyzer::spirv::words::{HEADER_WORDS, Instruction};
+use spirv::{ExecutionMode, Op};
 
-use super::{Driver, Launch};
+use super::version::SpirvVersion;
+use super::{Driver, Launch, no_such_subgroup};
 use crate::plan::ArgumentKind;
 use crate::{Api, Device, Failure};
 
@@ -18,6 +22,8 @@ const CAPABILITIES: &str = "Float64=cl_khr_fp64 Float16=cl_khr_fp16 Int64Atomics
     AtomicFloat16AddEXT=cl_ext_float_atomics AtomicFloat32AddEXT=cl_ext_float_atomics \
     AtomicFloat64AddEXT=cl_ext_float_atomics AtomicFloat16MinMaxEXT=cl_ext_float_atomics \
     AtomicFloat32MinMaxEXT=cl_ext_float_atomics AtomicFloat64MinMaxEXT=cl_ext_float_atomics";
+/// The query of `cl_intel_required_subgroup_size` for the sizes that a kernel can ask for.
+const SUB_GROUP_SIZES_INTEL: cl_device_info = 0x4108;
 /// The block is allocated with this much to spare, as a runtime need not align it further than a `double16`.
 const BLOCK_ALIGNMENT: usize = 256;
 
@@ -100,10 +106,38 @@ impl OpenCl {
         self.block.map_addr(|start| start.next_multiple_of(BLOCK_ALIGNMENT) + offset as usize)
     }
 
-    /// Waits for a command that was just enqueued.
-    fn finish(&self, event: cl3::types::cl_event) -> Result<(), Failure> {
+    /// Waits for a command that was just enqueued. A queue finishes without an error even if the command had one.
+    fn finish(&self, event: cl_event) -> Result<(), i32> {
+        let finished = queue::finish(self.queue);
+        let status = event::get_event_info(event, event::CL_EVENT_COMMAND_EXECUTION_STATUS).map(i32::from);
         // SAFETY: nothing else holds the event.
-        unsafe { cl3::event::release_event(event) }.and_then(|()| queue::finish(self.queue)).map_err(failed)
+        unsafe { event::release_event(event) }?;
+        match status? {
+            code @ ..0 => Err(code),
+            _ => finished,
+        }
+    }
+
+    fn check_version(&self, module: &SpirvModule) -> Result<(), Failure> {
+        let needed = SpirvVersion::of(module);
+        let listed = text(self.device, CL_DEVICE_IL_VERSION);
+        let versions = listed.split(' ').filter_map(|name| SpirvVersion::parse(name.strip_prefix("SPIR-V_")?));
+        versions.max().map_or(Ok(()), |newest| needed.check(newest)).map_err(Failure::Unable)
+    }
+
+    /// Whether the launch will have subgroups of `size`. A runtime may ignore a request for one that it does not list.
+    fn gives_subgroup(&self, kernel: cl_kernel, module: &SpirvModule, workgroup: &[usize], size: u32) -> bool {
+        let is_request = |inst: Instruction| {
+            inst.is(Op::ExecutionMode) && inst.words_from(1) == [ExecutionMode::SubgroupSize as u32, size]
+        };
+        let is_requested = Instruction::all_from(module.words(), HEADER_WORDS as u32).any(is_request);
+        if is_requested && numbers(self.device, SUB_GROUP_SIZES_INTEL).contains(&size.into()) {
+            return true;
+        }
+        let query = kernel::CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE;
+        let sides = workgroup.as_ptr().cast();
+        let given = kernel::get_kernel_sub_group_info(kernel, self.device, query, size_of_val(workgroup), sides);
+        given.is_ok_and(|given| usize::from(given) == size as usize)
     }
 
     fn build(&self, program: cl_program, launch: &Launch) -> Result<(), Failure> {
@@ -119,10 +153,15 @@ impl OpenCl {
             let log = program::get_program_build_data(program, self.device, program::CL_PROGRAM_BUILD_LOG);
             let log = String::from_utf8_lossy(&log.unwrap_or_default()).replace('\0', "");
             Failure::Build(format!("{log}\n{}", codes::error_text(code)))
-        })
+        })?;
+        if launch.compiles_ahead {
+            // A runtime cannot give the size of machine code that it has not made.
+            program::get_program_info(program, program::CL_PROGRAM_BINARY_SIZES).map_err(failed)?;
+        }
+        Ok(())
     }
 
-    fn run(&self, kernel: cl_kernel, launch: &Launch) -> Result<Duration, Failure> {
+    fn run(&self, kernel: cl_kernel, module: &SpirvModule, launch: &Launch) -> Result<Duration, Failure> {
         let plan = launch.plan;
         for ((argument, bytes), index) in plan.arguments.iter().zip(launch.arguments).zip(0..) {
             let address = bytes.first_chunk().map_or(0, |&address| usize::from_ne_bytes(address));
@@ -140,10 +179,19 @@ impl OpenCl {
             }
             .map_err(|code| Failure::Unable(format!("OpenCL refused argument {index}: {}", codes::error_text(code))))?;
         }
-        let (global, local) = (plan.global.map(|side| side as usize), plan.workgroup.map(|side| side as usize));
-        let dimensions =
-            global.iter().zip(local).rposition(|(&global, local)| global.max(local) > 1).map_or(1, |last| last + 1);
-        let (blocks, start) = ([self.block], Instant::now());
+        let global = plan.global.map(|side| side as usize);
+        let local = plan.workgroup.map(|side| side as usize);
+        let offset = plan.global_offset.map(|start| start as usize);
+        let is_used = |axis: usize| global[axis] > 1 || local[axis] > 1 || offset[axis] > 0;
+        let dimensions = (0..3).rposition(is_used).map_or(1, |last| last + 1);
+        if let Some(size) = plan.subgroup
+            && !self.gives_subgroup(kernel, module, &local[..dimensions], size)
+        {
+            return Err(no_such_subgroup(size));
+        }
+        let blocks = [self.block];
+        (launch.announce)();
+        let start = Instant::now();
         // SAFETY: each list has as many entries as the call is told. What the kernel does stays inside this worker.
         let event = unsafe {
             kernel::set_kernel_exec_info(
@@ -157,19 +205,21 @@ impl OpenCl {
                 self.queue,
                 kernel,
                 dimensions as u32,
-                null(),
+                offset.as_ptr(),
                 global.as_ptr(),
                 local.as_ptr(),
                 0,
                 null(),
             )
         };
-        self.finish(event.map_err(|code| match code {
+        let event = event.map_err(|code| match code {
             codes::CL_INVALID_WORK_GROUP_SIZE
             | codes::CL_INVALID_WORK_ITEM_SIZE
+            | codes::CL_INVALID_GLOBAL_OFFSET
             | codes::CL_INVALID_GLOBAL_WORK_SIZE => Failure::Launch(codes::error_text(code).to_owned()),
             _ => failed(code),
-        })?)?;
+        })?;
+        self.finish(event).map_err(|code| Failure::Crash(codes::error_text(code).to_owned()))?;
         Ok(start.elapsed())
     }
 }
@@ -185,7 +235,7 @@ impl Driver for OpenCl {
             self.block = memory::svm_alloc(self.context, memory::CL_MEM_READ_WRITE, size, 0).map_err(failed)?;
             queue::enqueue_svm_mem_fill(self.queue, self.block, [0_u32].as_ptr().cast(), 4, size, 0, null())
         };
-        self.finish(event.map_err(failed)?)?;
+        event.and_then(|event| self.finish(event)).map_err(failed)?;
         Ok(self.address(0) as u64)
     }
 
@@ -202,7 +252,7 @@ impl Driver for OpenCl {
                 null(),
             )
         };
-        self.finish(event.map_err(failed)?)
+        event.and_then(|event| self.finish(event)).map_err(failed)
     }
 
     fn read(&mut self, offset: u64, bytes: &mut [u8]) -> Result<(), Failure> {
@@ -218,15 +268,17 @@ impl Driver for OpenCl {
                 null(),
             )
         };
-        self.finish(event.map_err(failed)?)
+        event.and_then(|event| self.finish(event)).map_err(failed)
     }
 
     fn launch(&mut self, launch: &Launch) -> Result<Duration, Failure> {
+        let module = SpirvModule::parse(&launch.patched.code).map_err(|cause| Failure::Unable(cause.to_string()))?;
+        self.check_version(&module)?;
         let program = program::create_program_with_il(self.context, &launch.patched.code)
             .map_err(|code| Failure::Build(codes::error_text(code).to_owned()))?;
         let duration = self.build(program, launch).and_then(|()| {
             let kernel = kernel::create_kernel(program, launch.kernel).map_err(failed)?;
-            let duration = self.run(kernel, launch);
+            let duration = self.run(kernel, &module, launch);
             // SAFETY: the run has ended, and nothing else holds the kernel.
             unsafe { kernel::release_kernel(kernel) }.map_err(failed).and(duration)
         });

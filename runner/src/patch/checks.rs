@@ -113,8 +113,14 @@ impl Place {
         match self.bases[..] {
             [Some(_)] if site.has_object => Coverage::Offset,
             _ if self.indices_fit.is_some() => Coverage::Indices,
+            _ if self.is_open(site) && (site.has_object || !site.may_be_global) => Coverage::Alignment,
             _ => Coverage::Address,
         }
+    }
+
+    /// Whether some of the places that it may rightly reach are unknown.
+    fn is_open(&self, site: &Site) -> bool {
+        !site.is_exhaustive || self.has_other_places || self.bases.iter().any(Option::is_none)
     }
 }
 
@@ -144,7 +150,7 @@ impl<'a> Checks<'a> {
         site.regions.iter().map(base).collect()
     }
 
-    /// Checks an access and records its fault. The flag says whether the access may go ahead.
+    /// Checks an access, and records its fault if it is watched. The flag says whether the access may go ahead.
     pub fn access<E: Emitter>(&self, code: &mut E, index: usize, place: &Place) -> Flag {
         let site = &self.watch.sites[index];
         let is_inside = self.is_inside(code, site, place);
@@ -159,7 +165,7 @@ impl<'a> Checks<'a> {
             (Coverage::Offset, Some(&Some(base))) => Some(code.apply(Subtract, place.address, base)),
             _ => None,
         };
-        if !site.is_dead {
+        if site.is_watched && !site.is_dead {
             let is_bad = code.not(is_good);
             code.when(is_bad, |code| {
                 let misaligned = code.number(self.layout.misaligned_record(index));
@@ -167,9 +173,9 @@ impl<'a> Checks<'a> {
                 let record = code.select(is_inside, misaligned, outside);
                 code.call_record(record, offset.unwrap_or(place.address));
             });
-            if let Some(offset) = offset {
-                self.probe_access(code, index, offset, is_good);
-            }
+        }
+        if let Some(offset) = offset.filter(|_| !site.is_dead) {
+            self.probe_access(code, index, offset, is_good);
         }
         is_good
     }
@@ -196,8 +202,8 @@ impl<'a> Checks<'a> {
                 is_inside = code.either(is_inside, fits);
             }
         }
-        if !site.is_exhaustive || place.has_other_places || place.bases.iter().any(Option::is_none) {
-            // Some right places are unknown, so only an address in memory that the runner laid out can be wrong.
+        if place.is_open(site) {
+            // Only an address in memory that the runner laid out can be wrong.
             let mut is_known = code.compare(Below, first, first);
             if site.may_be_global && place.indices_fit.is_none() {
                 let device = (self.addresses.device, self.plan.device_bytes + 4 * self.layout.words);

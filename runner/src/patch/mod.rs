@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Addresses, Plan, Watch};
 use checks::Checks;
+pub(crate) use checks::FUEL;
 
 pub struct Patched {
     pub code: Vec<u8>,
@@ -24,12 +25,20 @@ pub struct Patched {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Coverage {
     None,
+    /// For its alignment alone, as its function cannot name the memory that it may reach.
+    Alignment,
     /// Against the arrays that it indexes, in an object that differs from call to call. A record holds the offset.
     Indices,
     /// Against whatever regions are in reach. A record holds the address.
     Address,
     /// Against its one region. A record holds the offset in that.
     Offset,
+}
+
+impl Coverage {
+    pub fn checks_bounds(self) -> bool {
+        !matches!(self, Self::None | Self::Alignment)
+    }
 }
 
 /// The module with one entry point checked. Addresses are constants in it, so it serves one run.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ash::vk::{self, DescriptorType};
 use kscan_analyzer::spirv::SpirvModule;
 use kscan_analyzer::spirv::words::{HEADER_WORDS, Instruction};
-use spirv::{Capability, ExecutionModel, Op};
+use spirv::{ExecutionModel, Op};
 
 use super::Vulkan;
 use super::reflect::{self, Descriptor};
@@ -24,7 +24,7 @@ pub struct Objects<'v> {
 
 pub fn run(vulkan: &Vulkan, launch: &Launch) -> Result<Duration, Failure> {
     let module = SpirvModule::parse(&launch.patched.code).map_err(|cause| Failure::Unable(cause.to_string()))?;
-    let entry = check_support(vulkan, &module, launch).map_err(Failure::Unable)?;
+    let entry = supported_entry(vulkan, &module, launch).map_err(Failure::Unable)?;
     let descriptors = reflect::descriptors(&module, entry).map_err(Failure::Unable)?;
     let sets = descriptors.keys().map(|&(set, _)| set.saturating_add(1)).max().unwrap_or(0);
     if sets > vulkan.limits.max_bound_descriptor_sets {
@@ -44,9 +44,9 @@ pub fn run(vulkan: &Vulkan, launch: &Launch) -> Result<Duration, Failure> {
         let write = vk::WriteDescriptorSet::default().dst_set(sets[set as usize]).dst_binding(binding);
         objects.bind(write, descriptor, buffer_range(launch, set, binding), commands)?;
     }
-    let ([x, y, z], compute) = (launch.plan.groups().map(|count| count as u32), vk::PipelineBindPoint::COMPUTE);
+    let compute = vk::PipelineBindPoint::COMPUTE;
     // SAFETY: every handle is this device's and lives until the queue is idle, and the launch is within its limits.
-    unsafe {
+    let dispatch = |commands, [x, y, z]: [u32; 3]| unsafe {
         let order = |before, after| {
             let accesses = vk::AccessFlags::MEMORY_READ | vk::AccessFlags::MEMORY_WRITE;
             let barrier =
@@ -64,37 +64,38 @@ pub fn run(vulkan: &Vulkan, launch: &Launch) -> Result<Duration, Failure> {
         device.cmd_dispatch(commands, x, y, z);
         order(vk::PipelineStageFlags::COMPUTE_SHADER, vk::PipelineStageFlags::HOST);
         device.end_command_buffer(commands)?;
-        let start = Instant::now();
         device.queue_submit(
             vulkan.queue,
             &[vk::SubmitInfo::default().command_buffers(&[commands])],
             vk::Fence::null(),
         )?;
-        device.queue_wait_idle(vulkan.queue)?;
-        Ok(start.elapsed())
-    }
+        device.queue_wait_idle(vulkan.queue)
+    };
+    // Lavapipe compiles at the first dispatch, so that one has no workgroups.
+    dispatch(commands, [0; 3])?;
+    let commands = objects.begin_commands()?;
+    (launch.announce)();
+    let start = Instant::now();
+    dispatch(commands, launch.plan.groups().map(|count| count as u32)).map_err(|error| match error {
+        vk::Result::ERROR_DEVICE_LOST => Failure::Crash("the device was lost".to_owned()),
+        _ => error.into(),
+    })?;
+    Ok(start.elapsed())
 }
 
-/// A driver may do anything with a module that it does not support, so it is never given one. Returns the entry.
-fn check_support(vulkan: &Vulkan, module: &SpirvModule, launch: &Launch) -> Result<usize, String> {
-    let instructions = || Instruction::all_from(module.words(), HEADER_WORDS as u32);
-    for declared in instructions().take_while(|inst| inst.is(Op::Capability)) {
-        let capability = Capability::from_u32(declared.word(0));
-        let name = capability.map_or_else(|| declared.word(0).to_string(), |capability| format!("{capability:?}"));
-        match vulkan.features.capabilities.iter().find(|(known, _)| Some(*known) == capability) {
-            Some((_, true)) => {}
-            Some(_) => return Err(format!("the device lacks the capability `{name}`")),
-            None => return Err(format!("the runner cannot turn on the capability `{name}`")),
-        }
-    }
+/// The index of the entry point to launch, if the device can run it.
+fn supported_entry(vulkan: &Vulkan, module: &SpirvModule, launch: &Launch) -> Result<usize, String> {
     if launch.plan.is_ragged() {
         return Err("Vulkan dispatches only whole workgroups".to_owned());
     }
     let is_wanted = |inst: Instruction| {
         inst.word(0) == ExecutionModel::GLCompute as u32 && inst.string(2).0.as_bytes() == launch.kernel.to_bytes()
     };
-    let entry = instructions().filter(|inst| inst.is(Op::EntryPoint)).position(is_wanted);
-    entry.ok_or_else(|| "the module has no such compute shader".to_owned())
+    let instructions = Instruction::all_from(module.words(), HEADER_WORDS as u32);
+    let entry = instructions.filter(|inst| inst.is(Op::EntryPoint)).position(is_wanted);
+    let entry = entry.ok_or("the module has no such compute shader")?;
+    vulkan.features.support.check(module, module.entry_point(entry).word(1))?;
+    Ok(entry)
 }
 
 /// The start and the size of the part of the block that a binding takes.
@@ -140,6 +141,9 @@ impl<'v> Objects<'v> {
         sets: &[vk::DescriptorSetLayout],
         push_bytes: u32,
     ) -> Result<(vk::PipelineLayout, vk::Pipeline), Failure> {
+        let subgroup = self.vulkan.subgroups.request(launch.plan)?;
+        let mut required = subgroup
+            .map(|size| vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default().required_subgroup_size(size));
         let specs = &launch.plan.specs;
         let values: Vec<u8> = specs.iter().flat_map(|spec| spec.bits.to_le_bytes()).collect();
         let entries = specs.iter().zip((0..).step_by(8));
@@ -156,11 +160,14 @@ impl<'v> Objects<'v> {
         unsafe {
             let layout = self.own(device.create_pipeline_layout(&layout, None)?, ash::Device::destroy_pipeline_layout);
             let shader = device.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(module.words()), None);
-            let stage = vk::PipelineShaderStageCreateInfo::default()
+            let mut stage = vk::PipelineShaderStageCreateInfo::default()
                 .stage(vk::ShaderStageFlags::COMPUTE)
                 .module(self.own(shader.map_err(refused)?, ash::Device::destroy_shader_module))
                 .name(launch.kernel)
                 .specialization_info(&constants);
+            if let Some(required) = &mut required {
+                stage = stage.push_next(required);
+            }
             let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout);
             let pipelines = device.create_compute_pipelines(vk::PipelineCache::null(), &[info], None);
             Ok((layout, self.own(pipelines.map_err(|(_, error)| refused(error))?[0], ash::Device::destroy_pipeline)))
@@ -240,7 +247,7 @@ impl<'v> Objects<'v> {
                 };
                 images = vec![
                     vk::DescriptorImageInfo {
-                        sampler: self.sampler()?,
+                        sampler: self.sampler(descriptor)?,
                         image_view,
                         image_layout: vk::ImageLayout::GENERAL
                     };

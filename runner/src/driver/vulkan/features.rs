@@ -1,16 +1,18 @@
-//! Which SPIR-V capabilities a Vulkan device has. The runner turns on all of them, so that one device serves every
+//! Which parts of SPIR-V a Vulkan device has. The runner turns on all of them, so that one device serves every
 //! module.
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 
 use ash::vk;
-use spirv::Capability;
+use spirv::{Capability, ExecutionMode};
 
-use super::Physical;
+use super::support::Support;
+use super::{Physical, extensions, offers};
+use crate::driver::version::SpirvVersion;
 
 pub struct Features {
-    /// Each capability that the runner knows, and whether the device has it.
-    pub capabilities: Vec<(Capability, bool)>,
+    pub support: Support,
     pub has_addresses: bool,
 }
 
@@ -20,22 +22,22 @@ pub fn query<T>(
     physical: &Physical,
     then: impl FnOnce(vk::DeviceCreateInfo) -> T,
 ) -> (Features, T) {
-    let (version, subgroup, physical) =
-        (physical.properties.api_version, physical.subgroup_operations, physical.handle);
-    // SAFETY: the handle comes from this instance.
-    let offered = unsafe { instance.enumerate_device_extension_properties(physical) }.unwrap_or_default();
-    let mut extensions = Vec::new();
+    let is_1_3 = physical.properties.api_version >= vk::API_VERSION_1_3;
+    let mut enabled = BTreeSet::new();
     let mut enable = |name: &'static CStr| {
-        let is_offered = offered.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name));
-        extensions.extend(is_offered.then_some(name.as_ptr()));
+        let is_offered = offers(&physical.extensions, name);
+        enabled.extend(is_offered.then_some(name));
         is_offered
     };
     let (mut v11, mut v12) =
         (vk::PhysicalDeviceVulkan11Features::default(), vk::PhysicalDeviceVulkan12Features::default());
     let mut v13 = vk::PhysicalDeviceVulkan13Features::default();
     let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11).push_next(&mut v12);
-    if version >= vk::API_VERSION_1_3 {
+    let mut sizes = vk::PhysicalDeviceSubgroupSizeControlFeatures::default();
+    if is_1_3 {
         all = all.push_next(&mut v13);
+    } else if enable(ash::ext::subgroup_size_control::NAME) {
+        all = all.push_next(&mut sizes);
     }
     macro_rules! optional {
         ($($variable:ident: $features:ident, $name:literal;)*) => {$(
@@ -56,21 +58,29 @@ pub fn query<T>(
         controls: PhysicalDeviceShaderFloatControls2FeaturesKHR, c"VK_KHR_shader_float_controls2";
         converge: PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR, c"VK_KHR_shader_maximal_reconvergence";
         flow: PhysicalDeviceShaderSubgroupUniformControlFlowFeaturesKHR, c"VK_KHR_shader_subgroup_uniform_control_flow";
+        subset: PhysicalDevicePortabilitySubsetFeaturesKHR, c"VK_KHR_portability_subset";
     }
-    enable(c"VK_KHR_shader_non_semantic_info");
-    enable(c"VK_KHR_portability_subset");
+    let mut extensions = extensions::ALWAYS.map(|name| (name, true)).to_vec();
+    extensions.extend(extensions::SINCE_1_3.map(|(name, needed)| (name, is_1_3 || enable(needed))));
+    extensions.extend(extensions::OPTIONAL.map(|(name, needed)| (name, enable(needed))));
+    let enabled: Vec<_> = enabled.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: the chain holds only structures of the device's version and extensions.
-    unsafe { instance.get_physical_device_features2(physical, &mut all) };
+    unsafe { instance.get_physical_device_features2(physical.handle, &mut all) };
     let core = all.features;
-    let result = then(vk::DeviceCreateInfo::default().enabled_extension_names(&extensions).push_next(&mut all));
+    let result = then(vk::DeviceCreateInfo::default().enabled_extension_names(&enabled).push_next(&mut all));
 
     use Capability::*;
     use vk::SubgroupFeatureFlags as Subgroup;
-    let group = |operations| subgroup.contains(operations).into();
+    let group = |operations| physical.subgroups.operations.contains(operations).into();
+    let floats = |mode| physical.floats.offers_at_some_width(mode).into();
     let groups: &[(&[Capability], vk::Bool32)] = &[
         (&[Matrix, Shader, Sampled1D, Image1D, SampledBuffer, ImageBuffer, ImageQuery, DerivativeControl], vk::TRUE),
         (&[StorageImageExtendedFormats, DeviceGroup, ShaderNonUniform, GroupNonUniform], vk::TRUE),
-        (&[DenormPreserve, DenormFlushToZero, SignedZeroInfNanPreserve, RoundingModeRTE, RoundingModeRTZ], vk::TRUE),
+        (&[DenormPreserve], floats(ExecutionMode::DenormPreserve)),
+        (&[DenormFlushToZero], floats(ExecutionMode::DenormFlushToZero)),
+        (&[SignedZeroInfNanPreserve], floats(ExecutionMode::SignedZeroInfNanPreserve)),
+        (&[RoundingModeRTE], floats(ExecutionMode::RoundingModeRTE)),
+        (&[RoundingModeRTZ], floats(ExecutionMode::RoundingModeRTZ)),
         (&[Float64], core.shader_float64),
         (&[Int64], core.shader_int64),
         (&[Int16], core.shader_int16),
@@ -78,10 +88,7 @@ pub fn query<T>(
         (&[Float16], v12.shader_float16),
         (&[Int64Atomics], v12.shader_buffer_int64_atomics | v12.shader_shared_int64_atomics),
         (&[ImageGatherExtended], core.shader_image_gather_extended),
-        (
-            &[StorageImageReadWithoutFormat],
-            core.shader_storage_image_read_without_format | vk::Bool32::from(version >= vk::API_VERSION_1_3),
-        ),
+        (&[StorageImageReadWithoutFormat], core.shader_storage_image_read_without_format | vk::Bool32::from(is_1_3)),
         (&[StorageImageWriteWithoutFormat], core.shader_storage_image_write_without_format),
         (&[UniformBufferArrayDynamicIndexing], core.shader_uniform_buffer_array_dynamic_indexing),
         (&[StorageBufferArrayDynamicIndexing], core.shader_storage_buffer_array_dynamic_indexing),
@@ -137,6 +144,7 @@ pub fn query<T>(
     ];
     let capabilities =
         groups.iter().flat_map(|&(group, has)| group.iter().map(move |&capability| (capability, has != 0)));
-    let features = Features { capabilities: capabilities.collect(), has_addresses: v12.buffer_device_address != 0 };
-    (features, result)
+    let version = SpirvVersion { major: 1, minor: if is_1_3 { 6 } else { 5 } };
+    let support = Support { version, capabilities: capabilities.collect(), extensions, floats: physical.floats };
+    (Features { support, has_addresses: v12.buffer_device_address != 0 }, result)
 }

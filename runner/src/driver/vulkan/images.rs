@@ -9,13 +9,7 @@ use crate::plan::SPARE_BYTES;
 
 const SIDE: u32 = 256;
 const DEPTH: u32 = 4;
-const WHOLE: vk::ImageSubresourceRange = vk::ImageSubresourceRange {
-    aspect_mask: vk::ImageAspectFlags::COLOR,
-    base_mip_level: 0,
-    level_count: 1,
-    base_array_layer: 0,
-    layer_count: 1,
-};
+const CUBE_FACES: u32 = 6;
 
 impl Objects<'_> {
     /// Makes an image, and records the commands that clear it.
@@ -25,14 +19,20 @@ impl Objects<'_> {
             vk::ImageViewType::TYPE_3D => (vk::ImageType::TYPE_3D, SIDE, DEPTH),
             _ => (vk::ImageType::TYPE_2D, SIDE, 1),
         };
+        let is_cube = descriptor.view == vk::ImageViewType::CUBE;
+        let whole = vk::ImageSubresourceRange::default()
+            .aspect_mask(if descriptor.is_shadow { vk::ImageAspectFlags::DEPTH } else { vk::ImageAspectFlags::COLOR })
+            .level_count(1)
+            .layer_count(if is_cube { CUBE_FACES } else { 1 });
         let is_storage = descriptor.kind == vk::DescriptorType::STORAGE_IMAGE;
         let usage = if is_storage { vk::ImageUsageFlags::STORAGE } else { vk::ImageUsageFlags::SAMPLED };
         let info = vk::ImageCreateInfo::default()
+            .flags(if is_cube { vk::ImageCreateFlags::CUBE_COMPATIBLE } else { Default::default() })
             .image_type(kind)
             .format(descriptor.format)
             .extent(vk::Extent3D { width: SIDE, height, depth })
             .mip_levels(1)
-            .array_layers(1)
+            .array_layers(whole.layer_count)
             .samples(vk::SampleCountFlags::TYPE_1)
             .usage(usage | vk::ImageUsageFlags::TRANSFER_DST);
         let (vulkan, device) = (self.vulkan, &self.vulkan.device);
@@ -43,22 +43,29 @@ impl Objects<'_> {
             device.bind_image_memory(image, self.own(memory, ash::Device::free_memory), 0)?;
             let barrier = vk::ImageMemoryBarrier::default()
                 .image(image)
-                .subresource_range(WHOLE)
+                .subresource_range(whole)
                 .new_layout(vk::ImageLayout::GENERAL)
                 .dst_access_mask(vk::AccessFlags::TRANSFER_WRITE);
             let (before, after) = (vk::PipelineStageFlags::TOP_OF_PIPE, vk::PipelineStageFlags::TRANSFER);
             device.cmd_pipeline_barrier(commands, before, after, Default::default(), &[], &[], &[barrier]);
-            device.cmd_clear_color_image(commands, image, vk::ImageLayout::GENERAL, &Default::default(), &[WHOLE]);
+            let layout = vk::ImageLayout::GENERAL;
+            if descriptor.is_shadow {
+                device.cmd_clear_depth_stencil_image(commands, image, layout, &Default::default(), &[whole]);
+            } else {
+                device.cmd_clear_color_image(commands, image, layout, &Default::default(), &[whole]);
+            }
             let view =
                 vk::ImageViewCreateInfo::default().image(image).view_type(descriptor.view).format(descriptor.format);
             Ok(self
-                .own(device.create_image_view(&view.subresource_range(WHOLE), None)?, ash::Device::destroy_image_view))
+                .own(device.create_image_view(&view.subresource_range(whole), None)?, ash::Device::destroy_image_view))
         }
     }
 
-    pub fn sampler(&mut self) -> Result<vk::Sampler, Failure> {
-        // SAFETY: the default sampler needs no feature.
-        let sampler = unsafe { self.vulkan.device.create_sampler(&Default::default(), None) }?;
+    pub fn sampler(&mut self, descriptor: Descriptor) -> Result<vk::Sampler, Failure> {
+        let info =
+            vk::SamplerCreateInfo::default().compare_enable(descriptor.is_shadow).compare_op(vk::CompareOp::LESS);
+        // SAFETY: such a sampler needs no feature.
+        let sampler = unsafe { self.vulkan.device.create_sampler(&info, None) }?;
         Ok(self.own(sampler, ash::Device::destroy_sampler))
     }
 

@@ -1,10 +1,15 @@
 //! Shader SPIR-V through Vulkan. One mapped buffer is the block, and every descriptor is a range of it.
 
 mod dispatch;
+mod extensions;
 mod features;
 mod images;
 mod reflect;
+mod shadows;
+mod subgroups;
+mod support;
 
+use std::ffi::CStr;
 use std::time::Duration;
 
 use ash::vk;
@@ -13,6 +18,8 @@ use kscan_analyzer::launch::Target;
 use super::{Driver, Launch};
 use crate::{Api, Device, Failure};
 use features::Features;
+use subgroups::Subgroups;
+use support::FloatControls;
 
 pub struct Vulkan {
     /// The loader must stay in memory.
@@ -21,6 +28,7 @@ pub struct Vulkan {
     queue: vk::Queue,
     family: u32,
     features: Features,
+    subgroups: Subgroups,
     limits: vk::PhysicalDeviceLimits,
     memory: vk::PhysicalDeviceMemoryProperties,
     block: Block,
@@ -37,8 +45,9 @@ struct Block {
 struct Physical {
     handle: vk::PhysicalDevice,
     properties: vk::PhysicalDeviceProperties,
-    subgroup_size: u32,
-    subgroup_operations: vk::SubgroupFeatureFlags,
+    extensions: Vec<vk::ExtensionProperties>,
+    subgroups: Subgroups,
+    floats: FloatControls,
     max_allocation: u64,
     family: u32,
 }
@@ -49,37 +58,68 @@ impl From<vk::Result> for Failure {
     }
 }
 
+fn offers(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
+    extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
+}
+
 fn start() -> Result<(ash::Entry, ash::Instance, Vec<Physical>), Failure> {
     // SAFETY: this runs the initializers of the system's Vulkan loader, which is what the user asked for.
     let entry =
         unsafe { ash::Entry::load() }.map_err(|_| Failure::Unable("the Vulkan loader was not found".to_owned()))?;
     let application = vk::ApplicationInfo::default().application_name(c"kscan").api_version(vk::API_VERSION_1_3);
+    let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+    // The loader hides a driver that is built on another API, such as MoltenVK, unless it is asked for those.
+    let portability = [ash::khr::portability_enumeration::NAME.as_ptr()];
+    // SAFETY: the loader is loaded.
+    let extensions = unsafe { entry.enumerate_instance_extension_properties(None) }.unwrap_or_default();
+    if offers(&extensions, ash::khr::portability_enumeration::NAME) {
+        info = info.enabled_extension_names(&portability).flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+    }
     // SAFETY: the description outlives the call, and the instance lives as long as the process.
-    let instance =
-        unsafe { entry.create_instance(&vk::InstanceCreateInfo::default().application_info(&application), None) }
-            .map_err(|_| Failure::Unable("the Vulkan loader found no driver".to_owned()))?;
-    // SAFETY: every handle comes from this instance, and the structures of 1.1 go only to a device that is newer.
-    let usable = unsafe { instance.enumerate_physical_devices() }?.into_iter().filter_map(|handle| unsafe {
-        let properties = instance.get_physical_device_properties(handle);
-        (properties.api_version >= vk::API_VERSION_1_2).then_some(())?;
-        (instance.get_physical_device_features(handle).shader_int64 != 0).then_some(())?;
-        let mut more = vk::PhysicalDeviceVulkan11Properties::default();
-        instance.get_physical_device_properties2(
-            handle,
-            &mut vk::PhysicalDeviceProperties2::default().push_next(&mut more),
-        );
-        let families = instance.get_physical_device_queue_family_properties(handle);
-        Some(Physical {
-            handle,
-            properties,
-            subgroup_size: more.subgroup_size,
-            subgroup_operations: more.subgroup_supported_operations,
-            max_allocation: more.max_memory_allocation_size,
-            family: families.iter().position(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE))? as u32,
-        })
-    });
-    let usable = usable.collect();
+    let instance = unsafe { entry.create_instance(&info, None) }
+        .map_err(|_| Failure::Unable("the Vulkan loader found no driver".to_owned()))?;
+    // SAFETY: the instance is alive.
+    let handles = unsafe { instance.enumerate_physical_devices() }?;
+    let usable = handles.into_iter().filter_map(|handle| Physical::query(&instance, handle)).collect();
     Ok((entry, instance, usable))
+}
+
+impl Physical {
+    fn query(instance: &ash::Instance, handle: vk::PhysicalDevice) -> Option<Self> {
+        // SAFETY: the handle comes from this instance, and each structure goes only to a device that knows it.
+        unsafe {
+            let properties = instance.get_physical_device_properties(handle);
+            let has_int64 = instance.get_physical_device_features(handle).shader_int64 == vk::TRUE;
+            if properties.api_version < vk::API_VERSION_1_2 || !has_int64 {
+                return None;
+            }
+            let extensions = instance.enumerate_device_extension_properties(handle).unwrap_or_default();
+            let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
+            let mut floats = vk::PhysicalDeviceFloatControlsProperties::default();
+            let mut control = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
+            let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut floats);
+            if properties.api_version >= vk::API_VERSION_1_3
+                || offers(&extensions, ash::ext::subgroup_size_control::NAME)
+            {
+                all = all.push_next(&mut control);
+            }
+            instance.get_physical_device_properties2(handle, &mut all);
+            let families = instance.get_physical_device_queue_family_properties(handle);
+            Some(Self {
+                handle,
+                properties,
+                extensions,
+                subgroups: Subgroups {
+                    usual: v11.subgroup_size,
+                    operations: v11.subgroup_supported_operations,
+                    control,
+                },
+                floats: FloatControls(floats),
+                max_allocation: v11.max_memory_allocation_size,
+                family: families.iter().position(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE))? as u32,
+            })
+        }
+    }
 }
 
 pub fn devices() -> Result<Vec<Device>, Failure> {
@@ -87,7 +127,6 @@ pub fn devices() -> Result<Vec<Device>, Failure> {
     let describe = |(index, physical): (usize, &Physical)| {
         let (properties, limits) = (&physical.properties, &physical.properties.limits);
         let (features, ()) = features::query(&instance, physical, |_| ());
-        let lacked = features.capabilities.iter().filter(|(_, has)| !has);
         // SAFETY: the handle comes from this instance.
         let memory = unsafe { instance.get_physical_device_memory_properties(physical.handle) };
         let largest_heap = memory.memory_heaps_as_slice().iter().map(|heap| heap.size).max().unwrap_or(0);
@@ -98,13 +137,13 @@ pub fn devices() -> Result<Vec<Device>, Failure> {
             is_gpu: properties.device_type != vk::PhysicalDeviceType::CPU,
             memory_bytes: physical.max_allocation.min(largest_heap),
             target: Target {
-                lacks: lacked.map(|(capability, _)| format!("{capability:?}")).collect(),
+                lacks: features.support.lacks(),
                 shared_bytes: Some(limits.max_compute_shared_memory_size.into()),
                 max_workgroup: Some(limits.max_compute_work_group_invocations),
                 max_workgroup_sides: Some(limits.max_compute_work_group_size),
                 max_groups: Some(limits.max_compute_work_group_count.map(u64::from)),
                 parameter_bytes: Some(limits.max_push_constants_size),
-                subgroup: Some(physical.subgroup_size),
+                subgroup: Some(physical.subgroups.usual),
                 ..Target::default()
             },
         }
@@ -129,7 +168,17 @@ impl Vulkan {
             (device.get_device_queue(family, 0), instance.get_physical_device_memory_properties(physical.handle))
         };
         let limits = physical.properties.limits;
-        Ok(Self { _entry: entry, device, queue, family, features, limits, memory, block: Block::default() })
+        Ok(Self {
+            _entry: entry,
+            device,
+            queue,
+            family,
+            features,
+            subgroups: physical.subgroups,
+            limits,
+            memory,
+            block: Block::default(),
+        })
     }
 
     /// Memory with the `needed` properties: the device's own where that has room.

@@ -8,6 +8,8 @@ use kscan_analyzer::spirv::{SpirvModule, Type};
 use rustc_hash::FxHashSet;
 use spirv::{Decoration, Dim, Op, StorageClass};
 
+use super::shadows;
+
 /// The length given to an array of descriptors that has none of its own.
 const OPEN_ARRAY_LENGTH: u32 = 16;
 const MAX_ARRAY_LENGTH: u64 = 4096;
@@ -19,6 +21,8 @@ pub struct Descriptor {
     /// For images and texel buffers.
     pub format: vk::Format,
     pub view: vk::ImageViewType,
+    /// Whether the shader compares depths with it, which takes an image of depths and a sampler that compares.
+    pub is_shadow: bool,
 }
 
 /// By set and binding.
@@ -26,6 +30,7 @@ pub fn descriptors(module: &SpirvModule, entry: usize) -> Result<BTreeMap<(u32, 
     let functions = module.reachable_functions(entry);
     let bodies = functions.iter().flat_map(|&function| module.function_body(function));
     let mentioned: FxHashSet<u32> = bodies.flat_map(|inst| inst.operands).copied().collect();
+    let shadows = shadows::sources(module, &functions);
     let mut descriptors = BTreeMap::new();
     for variable in Instruction::all_from(module.words(), HEADER_WORDS as u32).filter(|inst| inst.is(Op::Variable)) {
         let id = variable.word(1);
@@ -33,14 +38,17 @@ pub fn descriptors(module: &SpirvModule, entry: usize) -> Result<BTreeMap<(u32, 
             continue;
         };
         let set = module.decoration(id, Decoration::DescriptorSet).unwrap_or(0);
-        let descriptor = describe(module, variable)
+        let descriptor = describe(module, variable, shadows.contains(&id))
             .ok_or_else(|| format!("the runner cannot make the resource at set {set}, binding {binding}"))?;
-        descriptors.entry((set, binding)).or_insert(descriptor);
+        let shared = descriptors.entry((set, binding)).or_insert(descriptor);
+        if descriptor.is_shadow && !shared.is_shadow {
+            *shared = descriptor;
+        }
     }
     Ok(descriptors)
 }
 
-fn describe(module: &SpirvModule, variable: Instruction) -> Option<Descriptor> {
+fn describe(module: &SpirvModule, variable: Instruction, is_shadow: bool) -> Option<Descriptor> {
     let Type::Pointer { class, pointee } = module.type_(variable.word(0)) else { return None };
     let (type_id, count) = match module.elements(pointee) {
         Some((element, None)) => (element, OPEN_ARRAY_LENGTH),
@@ -48,8 +56,9 @@ fn describe(module: &SpirvModule, variable: Instruction) -> Option<Descriptor> {
         Some(_) => return None,
         None => (pointee, 1),
     };
-    let plain =
-        |kind| Some(Descriptor { kind, count, format: vk::Format::UNDEFINED, view: vk::ImageViewType::TYPE_2D });
+    let plain = |kind| {
+        Some(Descriptor { kind, count, format: vk::Format::UNDEFINED, view: vk::ImageViewType::TYPE_2D, is_shadow })
+    };
     let declared = module.definition(type_id);
     let image = match (class?, declared.op()?) {
         (StorageClass::Uniform, _) if module.decoration(type_id, Decoration::BufferBlock).is_none() => {
@@ -75,16 +84,19 @@ fn describe(module: &SpirvModule, variable: Instruction) -> Option<Descriptor> {
         (Dim::Dim1D, true) => vk::ImageViewType::TYPE_1D_ARRAY,
         (Dim::Dim2D | Dim::DimBuffer, false) => vk::ImageViewType::TYPE_2D,
         (Dim::Dim2D, true) => vk::ImageViewType::TYPE_2D_ARRAY,
+        (Dim::DimCube, false) => vk::ImageViewType::CUBE,
         (Dim::Dim3D, false) => vk::ImageViewType::TYPE_3D,
         _ => return None,
     };
     let format = match (format, module.type_(texel)) {
+        // Every device can sample this one.
+        _ if is_shadow => vk::Format::D16_UNORM,
         (0, Type::Float(_)) => vk::Format::R32G32B32A32_SFLOAT,
         (0, _) if module.definition(texel).word(2) == 1 => vk::Format::R32G32B32A32_SINT,
         (0, _) => vk::Format::R32G32B32A32_UINT,
         _ => *FORMATS.get(format as usize - 1)?,
     };
-    Some(Descriptor { kind, count, format, view })
+    Some(Descriptor { kind, count, format, view, is_shadow })
 }
 
 /// In the order of SPIR-V's `ImageFormat`, from `Rgba32f` on.

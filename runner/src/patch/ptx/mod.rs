@@ -2,6 +2,7 @@
 
 mod emitter;
 mod function;
+mod registers;
 
 use std::ops::Range;
 
@@ -47,6 +48,7 @@ pub fn patch(module: &PtxModule, entry: usize, checks: &Checks) -> Result<Patche
         let bodies = others.filter_map(|(function, _)| function.body.clone());
         edits.extend(bodies.map(|span| Edit { span, text: "\n\tret;\n".to_owned() }));
     }
+    edits.extend(registers::bounds(module, entry, checks.plan));
     let header = header_end(text);
     edits.push(Edit { span: header..header, text: record_function(checks) });
 

@@ -5,10 +5,12 @@ mod emitter;
 mod function;
 mod loops;
 mod places;
+mod workgroup;
 
 use kscan_analyzer::spirv::SpirvModule;
 use kscan_analyzer::spirv::words::{HEADER_WORDS, Instruction};
-use spirv::{AddressingModel, Capability, Decoration, ExecutionModel, Op, StorageClass};
+use rustc_hash::FxHashSet;
+use spirv::{AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass};
 
 use super::checks::{Checks, Emitter, Number};
 use super::{Coverage, Patched};
@@ -18,6 +20,8 @@ use emitter::{Code, Report};
 use function::Copier;
 use places::Scope;
 
+/// From this version on, a kernel can ask for a subgroup size.
+const VERSION_1_1: u32 = 0x0001_0100;
 /// From this version on, an entry point lists every variable that it uses.
 const VERSION_1_4: u32 = 0x0001_0400;
 /// LLVM's translator drops an entry point's function in favour of another with its name, so a wrapper needs its own.
@@ -57,8 +61,16 @@ pub fn patch(module: &SpirvModule, entry: usize, checks: &Checks) -> Result<Patc
     let function = local_block.map_or(entry_point.word(1), |block| add_wrapper(&mut code, checks, entry_point, block));
     let report_binding = if let Report::Descriptor { binding, .. } = code.report { Some(binding) } else { None };
     let kernel = local_block.map(|_| WRAPPER_NAME);
-    let code = bytemuck::cast_slice(&assemble(code, entry_point, function)).to_vec();
-    Ok(Patched { code, kernel, coverage, report_binding })
+    let is_kernel = code.is_kernel;
+    let mut words = assemble(code, entry_point, function, checks.plan.subgroup.filter(|_| is_kernel));
+    if is_kernel {
+        let bodies = reachable.iter().flat_map(|&function| module.function_body(function));
+        let mut used: FxHashSet<u32> = bodies.flat_map(|inst| inst.operands).copied().chain(local_block).collect();
+        // A variable can also be reached through a constant that holds its address.
+        used.extend(preamble(module).filter(|inst| inst.is(Op::SpecConstantOp)).flat_map(|inst| inst.words_from(3)));
+        words = workgroup::name_variables(&words, kernel.unwrap_or(&entry_point.string(2).0), &used);
+    }
+    Ok(Patched { code: bytemuck::cast_slice(&words).to_vec(), kernel, coverage, report_binding })
 }
 
 /// LLVM's translator can crash on the debug information of a patched OpenCL kernel, and a run needs none.
@@ -125,11 +137,20 @@ fn add_wrapper(code: &mut Code, checks: &Checks, entry_point: Instruction, block
     wrapper
 }
 
-/// The whole module, with `function` as its only entry point.
-fn assemble(code: Code, entry_point: Instruction, function: u32) -> Vec<u32> {
+/// The whole module, with `function` as its only entry point. OpenCL takes the size of a `subgroup` from the module.
+fn assemble(code: Code, entry_point: Instruction, function: u32, subgroup: Option<u32>) -> Vec<u32> {
     let Code { module, mut declared, words: functions, is_kernel, .. } = code;
     let mut words = module.words()[..HEADER_WORDS].to_vec();
     words[3] = declared.bound;
+    let sizes_subgroup = |inst: &Instruction| {
+        inst.is(Op::ExecutionMode)
+            && inst.operands.starts_with(&[entry_point.word(1), ExecutionMode::SubgroupSize as u32])
+    };
+    let subgroup = subgroup.filter(|_| !preamble(module).any(|inst| sizes_subgroup(&inst)));
+    if subgroup.is_some() {
+        words[1] = words[1].max(VERSION_1_1);
+        declared.capabilities.push(Capability::SubgroupDispatch);
+    }
     declared.capabilities.sort_unstable();
     declared.capabilities.dedup();
     for &capability in declared.capabilities.iter().filter(|&&capability| !module.has_capability(capability)) {
@@ -168,6 +189,9 @@ fn assemble(code: Code, entry_point: Instruction, function: u32) -> Vec<u32> {
             _ => {}
         }
         push_opcode(&mut words, inst.opcode, &operands);
+        if let Some(size) = subgroup.filter(|_| inst.is(Op::EntryPoint)) {
+            push(&mut words, Op::ExecutionMode, &[function, ExecutionMode::SubgroupSize as u32, size]);
+        }
     }
     [words, declared.globals, functions].concat()
 }

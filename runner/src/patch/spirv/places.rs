@@ -71,17 +71,22 @@ fn address_as(code: &mut Code, mut variable: u32, class: StorageClass) -> Number
 }
 
 /// The pointer that a site goes through, and for a vector load or store the number of vectors after it.
+/// An instruction that is not listed, such as a call or an asynchronous copy, is not checked.
 fn pointer_operand(inst: Instruction, site: &Site) -> Option<(u32, Option<u32>)> {
+    use Op::*;
     let index = match inst.op()? {
-        Op::CopyMemory | Op::CopyMemorySized => usize::from(!site.writes),
-        Op::ExtInst if VECTOR_ACCESSES.contains(&inst.word(3)) => {
+        CopyMemory | CopyMemorySized => usize::from(!site.writes),
+        ExtInst if VECTOR_ACCESSES.contains(&inst.word(3)) => {
             let offset = 4 + usize::from(site.writes);
             return Some((inst.word(offset + 1), Some(inst.word(offset))));
         }
-        // The first two have no one pointer, and the others declare the variable that they initialize.
-        Op::ExtInst | Op::GroupAsyncCopy | Op::Variable | Op::UntypedVariableKHR => return None,
-        _ if inst.result().is_some() => 2,
-        _ => 0,
+        Store | AtomicStore | AtomicFlagClear | SubgroupBlockWriteINTEL => 0,
+        CooperativeMatrixStoreKHR | CooperativeMatrixStoreNV | CooperativeMatrixStoreTensorNV => 0,
+        Load | SubgroupBlockReadINTEL | CooperativeVectorLoadNV => 2,
+        CooperativeMatrixLoadKHR | CooperativeMatrixLoadNV | CooperativeMatrixLoadTensorNV => 2,
+        AtomicFlagTestAndSet | AtomicFMinEXT | AtomicFMaxEXT | AtomicFAddEXT => 2,
+        _ if (AtomicLoad as u16..=AtomicXor as u16).contains(&inst.opcode) => 2,
+        _ => return None,
     };
     Some((inst.word(index), None))
 }

@@ -1,17 +1,25 @@
 //! PTX through CUDA's driver API.
 
+mod header;
+
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option, CUresult};
-use kscan_analyzer::launch::Target;
+use kscan_analyzer::launch::{Arch, Target};
 
-use super::{Driver, Launch};
+use super::{Driver, Launch, no_such_subgroup};
 use crate::{Api, Device, Failure};
+use header::Version;
+
+const WARP: u32 = 32;
 
 pub struct Cuda {
+    arch: Arch,
+    /// The newest that the driver reads.
+    ptx: Version,
     block: Option<sys::CUdeviceptr>,
 }
 
@@ -35,16 +43,22 @@ fn start() -> Result<(), Failure> {
     Ok(result::init()?)
 }
 
+fn arch(device: sys::CUdevice) -> Result<Arch, Failure> {
+    // SAFETY: the handle comes from the driver.
+    let attribute = |attribute| unsafe { result::device::get_attribute(device, attribute) };
+    let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    format!("sm_{major}{minor}").parse().map_err(Failure::Driver)
+}
+
 pub fn devices() -> Result<Vec<Device>, Failure> {
     start()?;
     let describe = |index: i32| {
         let device = result::device::get(index)?;
         // SAFETY: the handle comes from the driver.
         let attribute = |attribute| unsafe { result::device::get_attribute(device, attribute) };
-        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         let target = Target {
-            arch: format!("sm_{major}{minor}").parse().ok(),
+            arch: Some(arch(device)?),
             shared_bytes: Some(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as u64),
             host_memory: attribute(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)? != 0,
             ..Target::default()
@@ -63,7 +77,10 @@ impl Cuda {
         let device = result::device::get(index as i32)?;
         // SAFETY: both handles come from the driver, and the context lives as long as the process.
         unsafe { result::ctx::set_current(result::primary_ctx::retain(device)?) }?;
-        Ok(Self { block: None })
+        let mut cuda = 0;
+        // SAFETY: the driver writes one integer.
+        unsafe { sys::cuDriverGetVersion(&mut cuda) }.result()?;
+        Ok(Self { arch: arch(device)?, ptx: Version::of_cuda(cuda as u32), block: None })
     }
 
     fn address(&self, offset: u64) -> sys::CUdeviceptr {
@@ -96,7 +113,10 @@ impl Driver for Cuda {
         if launch.plan.is_ragged() {
             return Err(Failure::Launch("CUDA launches only whole blocks".to_owned()));
         }
-        let module = compile(&launch.patched.code)?;
+        if let Some(size) = launch.plan.subgroup.filter(|&size| size != WARP) {
+            return Err(no_such_subgroup(size));
+        }
+        let module = compile(&header::retarget(&launch.patched.code, self.ptx, self.arch))?;
         let duration = run(module, launch);
         // SAFETY: nothing uses the module any more. After a fault this fails too, and the fault is what counts.
         _ = unsafe { result::module::unload(module) };
@@ -133,17 +153,18 @@ fn run(module: sys::CUmodule, launch: &Launch) -> Result<Duration, Failure> {
         let most_shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         result::function::set_function_attribute(function, most_shared, local_bytes as i32).map_err(refused)?;
         result::ctx::synchronize()?;
-        let (start, stream) = (Instant::now(), result::stream::null());
+        (launch.announce)();
+        let start = Instant::now();
         result::launch_kernel(
             function,
             groups.into(),
             launch.plan.workgroup.into(),
             local_bytes,
-            stream,
+            result::stream::null(),
             &mut arguments,
         )
         .map_err(refused)?;
-        result::ctx::synchronize()?;
+        result::ctx::synchronize().map_err(|error| Failure::Crash(describe(error)))?;
         Ok(start.elapsed())
     }
 }
