@@ -100,8 +100,11 @@ impl Watch {
         for (id, access) in kernel.body.accesses.iter().filter(|&(id, _)| kernel.space(id) != Space::Argument) {
             by_instruction.entry((access.site.position, access.writes())).or_default().push(id);
         }
+        let has_unfollowed_call = kernel.body.accesses.values().any(|access| access.unfollowed.is_some());
         for ((position, writes), accesses) in by_instruction {
             let first = &kernel.body.accesses[accesses[0]];
+            // A call that is not followed may enter this site's function too, with pointers that the IR never saw.
+            let has_unseen_callers = has_unfollowed_call && first.site.frame.is_some();
             let width = |&id: &AccessId| setting.value(kernel, kernel.body.accesses[id].width);
             let width = accesses.iter().map(width).reduce(|a, b| a.filter(|_| a == b)).flatten();
             // A copy of no bytes may have any address.
@@ -116,7 +119,7 @@ impl Watch {
             let used = accesses.iter().map(used).filter(|used| !used.is_empty());
             let used = used.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
             let known = accesses.iter().map(|&id| region_of.get(&kernel.body.accesses[id].object?).copied());
-            let known = known.collect::<Option<BTreeSet<_>>>();
+            let known = known.collect::<Option<BTreeSet<_>>>().filter(|_| !has_unseen_callers);
             let has_object = known.is_some();
             let (regions, is_exhaustive) =
                 known.map_or_else(|| watch.candidates(kernel, first.space), |known| (Vec::from_iter(known), true));
@@ -130,7 +133,8 @@ impl Watch {
                 regions,
                 has_length: width.is_some(),
                 has_object,
-                is_exhaustive,
+                // Such a call may also name variables that the IR does not have.
+                is_exhaustive: is_exhaustive && (has_object || !has_unfollowed_call),
                 may_be_global: first.space.is_none_or(|space| space == Space::Global),
                 initializes: !first.reads() && first.is_plain && width.is_some(),
                 accesses,

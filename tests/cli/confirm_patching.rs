@@ -8,7 +8,7 @@ use kscan_analyzer::Module;
 use kscan_analyzer::eval::Fill;
 use kscan_analyzer::kernel::Platform;
 use kscan_analyzer::launch::{LaunchFile, Setting, Target};
-use kscan_runner::patch::{Coverage, patch};
+use kscan_runner::patch::{Coverage, Patched, patch};
 use kscan_runner::{Addresses, Api, Job, Plan, Watch, Worker};
 
 use crate::confirm::optimised;
@@ -41,13 +41,13 @@ pub fn objection(module: &[u8], environment: &str) -> Option<String> {
 }
 
 /// The first kernel of a module, patched as `--all` does for the first launch of a file.
-pub fn patched(module: &[u8], launches: &str) -> Vec<u8> {
+pub fn patched(module: &[u8], launches: &str) -> Patched {
     let module = Module::parse(module).unwrap();
     let kernel = module.kernel(0).unwrap();
     let file = LaunchFile::parse(launches, &|name| fs::read(name)).unwrap();
     let setting = Plan::complete(&kernel, &Setting::of_launch(&kernel, &file.target, &file.launches[0]).unwrap());
     let plan = Plan::new(&kernel, &setting, file.launches.first(), Fill::Word(0));
-    patch(&module, 0, &plan, &Watch::new(&kernel, &setting, &plan), ADDRESSES).unwrap().code
+    patch(&module, 0, &plan, &Watch::new(&kernel, &setting, &plan), ADDRESSES).unwrap()
 }
 
 /// Patches one kernel of each module as `--all` does, and returns how many of the results are valid.
@@ -103,6 +103,37 @@ fn patching_keeps_the_cases_valid() {
         modules.retain(|path| file_name(path).starts_with("bug."));
         assert!(assert_patches_are_valid(&modules) > 10, "{api}");
     }
+}
+
+/// `store` is called once by name with the first buffer, and once through a pointer with the second.
+const CALLED_TWO_WAYS: &str = ".version 8.0 .target sm_75 .address_size 64
+    .func store(.reg .b64 %place) { st.global.u32 [%place], 1; ret; }
+    .visible .entry both(.param .u64 first, .param .u64 second, .param .u64 skew) {
+        .reg .b64 %first, %second, %skew, %function;
+        ld.param.u64 %first, [first]; ld.param.u64 %second, [second]; ld.param.u64 %skew, [skew];
+        call store, (%first);
+        mov.u64 %function, store; add.u64 %function, %function, %skew;
+        shape: .callprototype _ (.reg .b64 _);
+        call %function, (%second), shape;
+        ret;
+    }";
+const TWO_BUFFERS: &str =
+    "[[launch]]\nkernel = \"both\"\nworkgroup = [1]\ngroups = [1]\nargs = [{ buffer = 4 }, { buffer = 4 }, 0]";
+
+#[test]
+fn a_call_that_is_not_followed_is_not_watched_and_may_pass_any_buffer() {
+    let patched = patched(CALLED_TWO_WAYS.as_bytes(), TWO_BUFFERS);
+    assert_eq!(patched.coverage, [Coverage::Address, Coverage::None]);
+    assert_eq!(objection(&patched.code, ""), None);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn gpu_a_function_that_is_also_called_through_a_pointer_runs_clean() {
+    let project = Project::with("a.ptx", CALLED_TWO_WAYS);
+    project.write("launch.toml", TWO_BUFFERS);
+    let run = Drivers::Gpu.confirm(&project.path(""), "--all a.ptx --launch launch.toml");
+    run.expect(0, "1 kernel ran with 1 site watched and 1 not").expect_no("out-of-bounds");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::confirm_devices::Drivers;
 use crate::confirm_kernels::{assembled, opencl_text, shader, watch_all};
+use crate::confirm_patching::patched;
 use crate::project::{self, Project, Run, checkout};
 
 /// Writes past its buffer if a subgroup has more invocations than that has words.
@@ -144,7 +145,7 @@ fn patched_ptx_has_no_more_registers_than_its_block_can() {
     const REGISTERS_IN_BLOCK: u32 = 65_536;
     for directives in ["", ".maxnreg 128", ".maxntid 1024", ".reqntid 1024"] {
         let ptx = hungry_ptx(".version 8.0 .target sm_80", directives);
-        let project = Project::with("a.ptx", crate::confirm_patching::patched(ptx.as_bytes(), HUNGRY_LAUNCH));
+        let project = Project::with("a.ptx", patched(ptx.as_bytes(), HUNGRY_LAUNCH).code);
         let mut assembler = Command::new("ptxas");
         assembler.args(["-v", "-arch=sm_80", "a.ptx", "-o", "a.cubin"]).current_dir(project.path(""));
         let run = Run::of(assembler.envs(Drivers::Cpu.environment()));
