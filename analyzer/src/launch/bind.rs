@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use toml::Spanned;
 
-use super::file::{Content, Given, Launch};
+use super::file::Launch;
+use super::given::{Buffer, Content, Given};
 use super::{Allocation, Bytes, LaunchError, Setting, Target};
 use crate::ir::{ObjectKind, Op};
 use crate::kernel::{Kernel, Parameter, Platform, Scalar};
@@ -150,11 +151,11 @@ impl Binder<'_> {
             let mut objects = kernel.body.objects.iter().filter(|(_, object)| object.kind == kind).peekable();
             match (objects.peek(), given.get_ref()) {
                 // What is said of an array of descriptors holds for each of its buffers.
-                (Some(_), Given::Buffer { .. }) => {
+                (Some(_), Given::Buffer(_)) => {
                     let place = self.allocate(given.get_ref()).map_err(at(given.span()))?;
                     objects.for_each(|(object, _)| self.setting.bound[object] = Some(place));
                 }
-                (_, Given::Buffer { .. } | Given::Unknown) => {}
+                (_, Given::Buffer(_) | Given::Unknown) => {}
                 _ => return Err(LaunchError::new("a binding takes a `buffer`", given.span())),
             }
         }
@@ -310,10 +311,10 @@ impl Binder<'_> {
                     _ => return Err("this parameter is not a pointer to local memory".to_owned()),
                 }
             }
-            Given::Buffer { .. } | Given::Host(_) if is_local => {
+            Given::Buffer(_) | Given::Host(_) if is_local => {
                 return Err("this parameter points to local memory: give `{ local = N }`".to_owned());
             }
-            Given::Buffer { .. } | Given::Host(_) => {
+            Given::Buffer(_) | Given::Host(_) => {
                 let (index, offset) = self.allocate(given)?;
                 (Some(self.setting.allocations[index].address.wrapping_add(offset)), pointer_width)
             }
@@ -323,27 +324,38 @@ impl Binder<'_> {
 
     /// The index of a new allocation, and the offset in it that the value points to.
     fn allocate(&mut self, given: &Given) -> Result<(usize, u64), String> {
-        let (mut allocation, mut start) = (Allocation::default(), 0);
-        match *given {
-            Given::Host(size) => (allocation.size, allocation.is_host) = (Some(size), true),
-            Given::Buffer { size, offset, ref content } => {
-                (allocation.size, start) = (Some(size), offset);
-                allocation.content.rest = (!matches!(content, Content::Unknown)).then_some(0);
-                match content {
-                    Content::Unknown => {}
-                    Content::Values(values) => _ = self.lay_out(values, None, &mut allocation.content, 0)?,
-                    Content::Bytes(bytes) => allocation.content.write(0, bytes.iter().copied().map(Some)),
-                }
-                if allocation.content.stated_length() as u64 > size {
-                    return Err(format!(
-                        "the content has {} bytes, and the buffer only {size}",
-                        allocation.content.stated_length()
-                    ));
-                }
+        let mut allocation = Allocation::default();
+        let mut start = 0;
+        match given {
+            Given::Host(size) => {
+                allocation.size = Some(*size);
+                allocation.is_host = true;
+            }
+            Given::Buffer(buffer) => {
+                allocation.size = Some(buffer.size);
+                allocation.content = self.content(buffer)?;
+                start = buffer.offset;
             }
             _ => {}
         }
         Ok((self.setting.allocate(allocation), start))
+    }
+
+    fn content(&mut self, buffer: &Buffer) -> Result<Bytes, String> {
+        let content = match &buffer.content {
+            Content::Unknown => Bytes::default(),
+            Content::Bytes(bytes) => bytes.clone(),
+            Content::Values(values) => {
+                let mut bytes = Bytes::padded(Vec::new());
+                self.lay_out(values, None, &mut bytes, 0)?;
+                bytes.into_shared()
+            }
+        };
+        let length = content.stated_length();
+        if length as u64 > buffer.size {
+            return Err(format!("the content has {length} bytes, and the buffer only {}", buffer.size));
+        }
+        Ok(content)
     }
 }
 

@@ -4,7 +4,11 @@ mod bind;
 mod bytes;
 mod choose;
 mod file;
+mod given;
+mod long_lists;
+mod matching;
 mod setting;
+mod surplus;
 mod target;
 
 use std::ops::Range;
@@ -12,7 +16,9 @@ use std::ops::Range;
 pub use bind::describe_parameters;
 pub use bytes::Bytes;
 pub use file::{Launch, LaunchFile};
+pub use matching::{ModuleGlobs, ModuleName};
 pub use setting::{Allocation, Setting};
+pub use surplus::Surplus;
 pub use target::{Arch, Target};
 
 /// A fault in a launch file.
