@@ -1,11 +1,15 @@
 //! Tells what a file is from its content, so that one with no module gets a message that helps.
 
 use std::fmt;
+use std::ops::Range;
 
 use memchr::memmem;
 
 /// How much of a file decides whether it is text, and in which language.
 const SAMPLE_BYTES: usize = 64 << 10;
+
+/// The hex digits of the shortest checksum, CRC-32, and of the longest, SHA-512.
+const CHECKSUM_DIGITS: Range<usize> = 8..129;
 
 const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 
@@ -69,6 +73,13 @@ pub(super) fn is_ptx(bytes: &[u8]) -> bool {
         };
         rest = &rest[comment_end.unwrap_or(rest.len())..];
     }
+}
+
+/// Caches put a checksum in front of the text.
+pub(super) fn ptx_behind_checksum(file: &[u8]) -> Option<Range<usize>> {
+    let digits = file.iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
+    let is_it = CHECKSUM_DIGITS.contains(&digits) && is_ptx(&file[digits..]);
+    is_it.then(|| digits..super::fatbin::without_padding(file).len())
 }
 
 pub(super) fn is_host_or_bundle(bytes: &[u8]) -> bool {

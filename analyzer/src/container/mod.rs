@@ -17,6 +17,7 @@
 //! ```
 
 mod compression;
+mod cubin;
 mod embedded;
 mod fatbin;
 mod foreign;
@@ -32,6 +33,8 @@ use std::fmt;
 use std::ops::Range;
 
 use compression::Compression;
+pub use cubin::Cubin;
+pub use fatbin::{FatbinEntry, Pick};
 pub use foreign::ForeignCode;
 pub use identify::{NoModule, is_spirv};
 
@@ -64,6 +67,8 @@ pub struct Stored {
     pub name: Name,
     /// The part of the file that [`Stored::unpack`] reads.
     pub range: Range<usize>,
+    /// Where it is one of several that a driver picks from.
+    pub fatbin_entry: Option<FatbinEntry>,
     packing: Packing,
 }
 
@@ -73,6 +78,8 @@ enum Packing {
     Plain,
     /// The PTX of one fatbin entry.
     CompressedPtx(Compression),
+    /// A cubin, for the PTX that it may carry.
+    Cubin(Option<Compression>),
     /// Anything: its content is searched in turn.
     Stream(Compression),
 }
@@ -100,6 +107,7 @@ pub struct Unpacked<'a> {
 pub struct ModuleBytes<'a> {
     pub name: Name,
     pub bytes: Cow<'a, [u8]>,
+    pub fatbin_entry: Option<FatbinEntry>,
 }
 
 /// Lists the device code in `file`, or says what the file is if it has none.
@@ -107,12 +115,15 @@ pub struct ModuleBytes<'a> {
 /// `passed` is told from time to time which range the search has left behind, so that the caller can give back
 /// the pages of a mapped file.
 pub fn index(file: &[u8], passed: &dyn Fn(Range<usize>)) -> Result<Index, NoModule> {
+    let loose = |range| {
+        let whole = Stored { name: Name::WholeFile, range, fatbin_entry: None, packing: Packing::Plain };
+        Index { stored: vec![whole], skipped: Skipped::default() }
+    };
     if is_spirv(file) || identify::is_ptx(file) {
-        let whole = Stored { name: Name::WholeFile, range: 0..file.len(), packing: Packing::Plain };
-        return Ok(Index { stored: vec![whole], skipped: Skipped::default() });
+        return Ok(loose(0..file.len()));
     }
     if let Some(no_module) = identify::never_a_container(file) {
-        return Err(no_module);
+        return identify::ptx_behind_checksum(file).map(loose).ok_or(no_module);
     }
 
     let hits = search::search(file, passed);
@@ -135,7 +146,7 @@ pub fn index(file: &[u8], passed: &dyn Fn(Range<usize>)) -> Result<Index, NoModu
                 let is_new = range.end == file.len() || seen.insert(&file[range.clone()]);
                 passed(range.clone());
                 if is_new || matches!(name, Name::Symbol(_)) {
-                    index.stored.push(Stored { name, range, packing });
+                    index.stored.push(Stored { name, range, fatbin_entry: hit.fatbin_entry, packing });
                 }
             }
             search::Content::Foreign(code) => index.skipped.foreign.push((name, code)),
@@ -171,6 +182,8 @@ impl Stored {
                 text.truncate(fatbin::without_padding(&text).len());
                 Cow::Owned(text)
             }
+            Packing::Cubin(None) => return Ok(self.unpack_cubin(stored)),
+            Packing::Cubin(Some(compression)) => return Ok(self.unpack_cubin(&compression.expand(stored, budget)?)),
             Packing::Stream(compression) => {
                 let content = compression.expand(stored, budget)?;
                 if !is_spirv(&content) && !identify::is_ptx(&content) {
@@ -179,7 +192,26 @@ impl Stored {
                 Cow::Owned(content)
             }
         };
-        Ok(Unpacked { modules: vec![ModuleBytes { name: self.name.clone(), bytes }], skipped: Skipped::default() })
+        let module = ModuleBytes { name: self.name.clone(), bytes, fatbin_entry: self.fatbin_entry.clone() };
+        Ok(Unpacked { modules: vec![module], skipped: Skipped::default() })
+    }
+
+    fn unpack_cubin(&self, bytes: &[u8]) -> Unpacked<'static> {
+        let mut unpacked = Unpacked::default();
+        let Some(cubin) = Cubin::parse(bytes).filter(Cubin::holds_ptx) else {
+            unpacked.skipped.foreign.push((self.name.clone(), ForeignCode::Sass));
+            return unpacked;
+        };
+        for kernel in cubin.kernels_without_ptx() {
+            unpacked.skipped.foreign.push((Name::Symbol(crate::names::short_name(kernel)), ForeignCode::Sass));
+        }
+        let is_alone = cubin.ptx().len() == 1;
+        for (offset, text) in cubin.ptx() {
+            let inner = if is_alone { Name::WholeFile } else { Name::Position(format!("{offset:#x}")) };
+            let fatbin_entry = self.fatbin_entry.clone();
+            unpacked.modules.push(ModuleBytes { name: self.name.holding(&inner), bytes: text.into(), fatbin_entry });
+        }
+        unpacked
     }
 
     fn unpack_nested(&self, content: &[u8], depth: usize, budget: &mut usize) -> Result<Unpacked<'static>, String> {
@@ -191,6 +223,7 @@ impl Stored {
             modules.extend(unpacked.modules.into_iter().map(|module| ModuleBytes {
                 name: self.name.holding(&module.name),
                 bytes: Cow::Owned(module.bytes.into_owned()),
+                fatbin_entry: module.fatbin_entry,
             }));
         }
         let foreign_names = skipped.foreign.iter_mut().map(|(name, _)| name);

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 
-use super::{ForeignCode, Packing, compression, embedded, fatbin, foreign};
+use super::{FatbinEntry, ForeignCode, Packing, compression, embedded, fatbin, foreign};
 
 /// How many bytes more than the file has the readers may look ahead at. It keeps the search linear.
 const MAX_LOOK_AHEAD: usize = 64 << 20;
@@ -53,6 +53,7 @@ pub(super) struct Hit {
     pub offset: usize,
     /// Tells apart the entries behind one signature.
     pub suffix: String,
+    pub fatbin_entry: Option<FatbinEntry>,
     pub content: Content,
 }
 
@@ -64,7 +65,7 @@ pub(super) enum Content {
 
 impl Hit {
     pub fn new(offset: usize, content: Content) -> Hit {
-        Hit { offset, suffix: String::new(), content }
+        Hit { offset, suffix: String::new(), fatbin_entry: None, content }
     }
 }
 
