@@ -89,8 +89,8 @@ pub struct ScanArgs {
     #[arg(long, default_value = "human", ignore_case = true)]
     pub format: ScanFormat,
 
-    /// Make a rule's findings, or all `warnings`, errors
-    #[arg(long, value_name = "RULE|warnings", value_parser = denial(), value_delimiter = ',')]
+    /// Fail on a rule's findings, on all `warnings`, or on code that was left `unchecked`
+    #[arg(long, value_name = "RULE|warnings|unchecked", value_parser = denial(), value_delimiter = ',')]
     #[arg(ignore_case = true, hide_possible_values = true)]
     pub deny: Vec<Denial>,
 
@@ -208,6 +208,7 @@ pub enum ContractFormat {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Denial {
     Warnings,
+    Unchecked,
     Rule(Rule),
 }
 
@@ -220,6 +221,9 @@ fn rule() -> impl TypedValueParser<Value = Rule> {
 }
 
 fn denial() -> impl TypedValueParser<Value = Denial> {
-    PossibleValuesParser::new(rule_names().chain(["warnings"]))
-        .map(|name| name.parse().map_or(Denial::Warnings, Denial::Rule))
+    PossibleValuesParser::new(rule_names().chain(["warnings", "unchecked"])).map(|name| match name.parse() {
+        Ok(rule) => Denial::Rule(rule),
+        Err(_) if name.eq_ignore_ascii_case("unchecked") => Denial::Unchecked,
+        Err(_) => Denial::Warnings,
+    })
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use kscan_rules::Rule;
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
+use wildmatch::WildMatch;
 
 use crate::cli::{self, KernelArgs};
 use crate::input::text::TextFile;
@@ -22,11 +24,15 @@ pub struct Config {
     pub baseline: Option<PathBuf>,
     pub source_roots: Vec<PathBuf>,
     pub deny_warnings: bool,
+    pub deny_unchecked: bool,
     pub rules: BTreeMap<RuleName, RuleLevel>,
     pub ignore: Vec<Spanned<Ignore>>,
     pub launch: Vec<LaunchChoice>,
     #[serde(skip)]
     pub file: TextFile,
+    /// The file's folder with links resolved, which path patterns start from.
+    #[serde(skip)]
+    root: OnceLock<Option<PathBuf>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,11 +57,11 @@ pub struct Ignore {
     pub reason: String,
 }
 
-/// The launch file of the modules whose name matches a glob.
+/// The launch file of the modules whose name or path matches a glob.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LaunchChoice {
-    pub module: String,
+    pub module: Spanned<String>,
     pub file: PathBuf,
 }
 
@@ -82,6 +88,24 @@ impl Config {
     /// Paths in the file are relative to its folder.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         self.file.folder().join(path)
+    }
+
+    /// The indices of the ignores that leave out all of an input, so that it does not matter whether it can be read.
+    pub fn ignores_of_input(&self, path: &Path) -> Vec<usize> {
+        let leaves_out = |ignore: &Ignore| match ignore {
+            Ignore { rule: None, kernel: None, module: None, path: Some(glob), .. } => self.covers(glob, path),
+            _ => false,
+        };
+        (0..self.ignore.len()).filter(|&index| leaves_out(self.ignore[index].get_ref())).collect()
+    }
+
+    /// Whether `glob` matches `path` or a folder above it.
+    pub fn covers(&self, glob: &str, path: &Path) -> bool {
+        let glob = WildMatch::new(glob.trim_start_matches("./").trim_end_matches('/'));
+        let root = self.root.get_or_init(|| self.resolve(".").canonicalize().ok());
+        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let relative = root.as_ref().and_then(|root| real.strip_prefix(root).ok()).unwrap_or(&real);
+        relative.ancestors().any(|each| glob.matches(&each.to_string_lossy().replace('\\', "/")))
     }
 }
 

@@ -9,6 +9,7 @@ mod notice;
 mod output;
 mod parallel;
 mod progress;
+mod replace;
 mod report;
 mod source;
 mod suppress;
@@ -33,7 +34,13 @@ enum Outcome {
 
 impl Outcome {
     fn after(notices: &[Notice]) -> Outcome {
-        if notices.iter().any(Notice::is_error) { Outcome::Failed } else { Outcome::Clean }
+        if notices.iter().any(Notice::is_error) {
+            Outcome::Failed
+        } else if notices.iter().any(Notice::is_denied) {
+            Outcome::Findings
+        } else {
+            Outcome::Clean
+        }
     }
 }
 

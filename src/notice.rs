@@ -14,6 +14,9 @@ pub struct Notice {
     pub message: String,
     pub span: Option<Span>,
     pub notes: Vec<String>,
+    /// Whether it is a warning that something was left unchecked. `--deny unchecked` makes that an error, but one that
+    /// ends in exit code 1.
+    pub is_unchecked: bool,
 }
 
 /// A place in a text file that the user wrote.
@@ -25,7 +28,7 @@ pub struct Span {
 
 impl Notice {
     pub fn new(level: Level, message: impl Display) -> Notice {
-        Notice { level, file: None, message: message.to_string(), span: None, notes: Vec::new() }
+        Notice { level, file: None, message: message.to_string(), span: None, notes: Vec::new(), is_unchecked: false }
     }
 
     pub fn error(message: impl Display) -> Notice {
@@ -34,6 +37,10 @@ impl Notice {
 
     pub fn warning(message: impl Display) -> Notice {
         Notice::new(Level::Warning, message)
+    }
+
+    pub fn unchecked(message: impl Display) -> Notice {
+        Notice { is_unchecked: true, ..Notice::warning(message) }
     }
 
     pub fn about(self, file: impl Display) -> Notice {
@@ -46,7 +53,11 @@ impl Notice {
     }
 
     pub fn is_error(&self) -> bool {
-        self.level == Level::Error
+        self.level == Level::Error && !self.is_unchecked
+    }
+
+    pub fn is_denied(&self) -> bool {
+        self.level == Level::Error && self.is_unchecked
     }
 
     pub fn line(&self) -> Option<usize> {

@@ -12,6 +12,7 @@ use crate::Outcome;
 use crate::input::kernels::{Kernel, KernelId};
 use crate::notice::Notice;
 use crate::source::{SourceFile, Sources};
+use crate::suppress::baseline::{self, Root};
 
 #[derive(Default)]
 pub struct Report {
@@ -22,6 +23,8 @@ pub struct Report {
     pub incomplete: Vec<(KernelId, String)>,
     pub summary: Summary,
     pub notices: Vec<Notice>,
+    /// The folder that holds all inputs.
+    pub root: Root,
     /// Finds the entry of `findings` that stands for a bug.
     bugs: HashMap<Bug, usize>,
 }
@@ -121,6 +124,10 @@ impl Report {
         }
     }
 
+    pub fn fingerprint(&self, merged: &MergedFinding) -> u64 {
+        baseline::fingerprint(&self.root, merged.kernel(), &merged.first.finding)
+    }
+
     pub fn count(&self, level: Level) -> usize {
         self.findings.iter().filter(|merged| merged.first.finding.level == level).count()
     }
@@ -133,10 +140,10 @@ impl Report {
     }
 }
 
-/// The instances of a template differ in the sizes of their variables.
+/// The instances of a template differ in the sizes of their variables. Only nameless ones need their order.
 fn in_any_instance(mut object: ObjectKey) -> ObjectKey {
     if let Slot::Workgroup(variable) | Slot::Private(variable) | Slot::Global(variable) = &mut object.slot {
-        *variable = Variable::default();
+        *variable = Variable { bytes: None, nth: if object.name.is_some() { 0 } else { variable.nth } };
     }
     object
 }

@@ -1,5 +1,6 @@
 //! `kscan contract PATH...`
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use kscan_rules::{Clause, Contract};
@@ -9,20 +10,26 @@ use crate::Outcome;
 use crate::cli::{ContractArgs, ContractFormat};
 use crate::config::Config;
 use crate::input::kernels::{Kernel, KernelId, Selection};
+use crate::input::modules::{Origin, absolute_with_slashes};
 use crate::notice::Notice;
 use crate::output::text::{counted, inert, inert_lines};
 use crate::output::{Terminal, json};
 
 pub fn run(args: &ContractArgs, terminal: &Terminal) -> Result<Outcome, Notice> {
     let mut notices = Vec::new();
+    let config = Config::load(&args.kernels);
+    let selection = config.as_ref().map_err(Notice::clone).and_then(|config| Selection::new(&args.kernels, config));
+    let selection = selection.map_err(|notice| notices.push(notice)).ok();
     let text = if args.template {
+        let paths = Paths::new(selection.as_ref());
         let template =
-            |kernel: &Kernel| Ok(kscan_rules::launch_template(kernel.module, kernel.entry, &kernel.origin.module()));
-        let tables = collect(args, &mut notices, template).into_iter().map(|(_, table)| inert_lines(table.trim_end()));
+            |kernel: &Kernel| Ok(kscan_rules::launch_template(kernel.module, kernel.entry, &paths.pick(kernel.origin)));
+        let tables =
+            collect(selection, &mut notices, template).into_iter().map(|(_, table)| inert_lines(table.trim_end()));
         tables.map(|table| table + "\n").collect::<Vec<_>>().join("\n")
     } else {
         let contract = |kernel: &Kernel| kscan_rules::contract(kernel.module, kernel.entry, &kernel.options());
-        let contracts = collect(args, &mut notices, contract);
+        let contracts = collect(selection, &mut notices, contract);
         match args.format {
             ContractFormat::Human => contracts.iter().map(human).collect::<Vec<_>>().join("\n"),
             ContractFormat::Json => json::to_text(&json!({
@@ -36,19 +43,39 @@ pub fn run(args: &ContractArgs, terminal: &Terminal) -> Result<Outcome, Notice> 
     Ok(Outcome::after(&notices))
 }
 
+/// How many inputs have a path that ends in each way.
+struct Paths(HashMap<String, usize>);
+
+impl Paths {
+    fn new(selection: Option<&Selection>) -> Paths {
+        let mut counts = HashMap::new();
+        for path in selection.iter().flat_map(|selection| selection.paths()) {
+            for end in ends(&absolute_with_slashes(path)) {
+                *counts.entry(end.to_owned()).or_default() += 1;
+            }
+        }
+        Paths(counts)
+    }
+
+    /// A `module` key for this module alone: its name, with folders where another input has the same.
+    fn pick(&self, origin: &Origin) -> String {
+        let path = absolute_with_slashes(&origin.path);
+        let end = ends(&path).find(|end| self.0.get(*end) == Some(&1)).filter(|_| origin.is_loose());
+        end.map_or_else(|| origin.module(), str::to_owned)
+    }
+}
+
+/// The file's name, and then that with more and more of its folders.
+fn ends(path: &str) -> impl Iterator<Item = &str> {
+    path.rmatch_indices('/').map(|(slash, _)| &path[slash + 1..])
+}
+
 fn collect<T: Send>(
-    args: &ContractArgs,
+    selection: Option<Selection>,
     notices: &mut Vec<Notice>,
     visit: impl Fn(&Kernel) -> Result<T, kscan_analyzer::launch::LaunchError> + Sync,
 ) -> Vec<(KernelId, T)> {
-    let selection = Config::load(&args.kernels).and_then(|config| Selection::new(&args.kernels, &config));
-    let walk = match selection {
-        Ok(selection) => selection.walk(visit),
-        Err(notice) => {
-            notices.push(notice);
-            return Vec::new();
-        }
-    };
+    let Some(walk) = selection.map(|selection| selection.walk(visit)) else { return Vec::new() };
     notices.extend(walk.notices);
     let mut results = Vec::new();
     for kernel in walk.kernels {

@@ -1,11 +1,10 @@
 //! `kscan extract PATH -o DIR`
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
+use std::{fs, io};
 
 use kscan_analyzer::container::{self, Name};
 
@@ -17,6 +16,7 @@ use crate::notice::Notice;
 use crate::output::Terminal;
 use crate::output::text::inert;
 use crate::parallel::Threads;
+use crate::replace;
 
 /// File systems allow 255 bytes, and a counter and an extension follow.
 const MAX_STEM_BYTES: usize = 200;
@@ -28,13 +28,14 @@ pub fn run(args: &ExtractArgs, terminal: &Terminal) -> Result<Outcome, Notice> {
 
     // On one thread, so that modules with the same name are numbered in the order of the input.
     let taken = Mutex::new(HashSet::new());
-    let walk = modules::walk(&files, &Threads::new(Some(NonZeroUsize::MIN)), |origin, bytes, _| {
+    let walk = modules::walk(&files, &Threads::new(Some(NonZeroUsize::MIN)), |origin, module, _| {
+        let bytes = &module.bytes;
         let name = file_name(&origin, bytes, &mut taken.lock().unwrap_or_else(PoisonError::into_inner));
         let path = args.output.join(name);
         write_new(&path, bytes).map_err(|cause| Notice::error(cause).about(path.display())).map(|()| path)
     });
 
-    notices.extend(walk.notices);
+    notices.extend(walk.unread.into_iter().map(|(_, notice)| notice));
     let mut listing = String::new();
     for written in walk.results {
         match written {
@@ -51,7 +52,10 @@ pub fn run(args: &ExtractArgs, terminal: &Terminal) -> Result<Outcome, Notice> {
 fn file_name(origin: &Origin, bytes: &[u8], taken: &mut HashSet<String>) -> String {
     let extension = if container::is_spirv(bytes) { "spv" } else { "ptx" };
     let name = match &origin.name {
-        Name::Position(position) => format!("{}-{position}", origin.lasting_name()),
+        Name::Position(position) => {
+            let file = origin.file_name();
+            format!("{}-{position}", file.split('.').find(|part| !part.is_empty()).unwrap_or_default())
+        }
         _ => origin.module(),
     };
     let plain =
@@ -69,8 +73,6 @@ fn file_name(origin: &Origin, bytes: &[u8], taken: &mut HashSet<String>) -> Stri
 
 /// Replaces an earlier file, and a link too, which a plain write would follow out of the folder.
 fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
-        _ => File::create_new(path)?.write_all(bytes),
-    }
+    replace::stage(path, bytes)?.persist(path)?;
+    Ok(())
 }

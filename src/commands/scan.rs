@@ -1,8 +1,5 @@
 //! `kscan PATH...`
 
-use std::collections::BTreeSet;
-use std::path::Path;
-
 use kscan_analyzer::launch::LaunchError;
 use kscan_rules::{AccessCounts, Finding, Level, Options};
 use kscan_runner::Confirmation;
@@ -10,13 +7,13 @@ use kscan_runner::Confirmation;
 use crate::Outcome;
 use crate::cli::ScanArgs;
 use crate::config::Config;
-use crate::input::kernels::{Kernel, KernelResult, Selection};
+use crate::input::kernels::{Kernel, KernelId, KernelResult, Selection};
 use crate::notice::Notice;
-use crate::output::text::counted;
+use crate::output::text::{counted, first_few};
 use crate::output::{self, Terminal};
 use crate::report::{LocatedFinding, LocatedUnknown, Location, Report};
 use crate::source::Sources;
-use crate::suppress::baseline::{self, Baseline};
+use crate::suppress::baseline::{Baseline, Destination, Judgement, Root, Scanned, Sighting, Verdict};
 use crate::suppress::comments::{self, Allowance, Comments};
 use crate::suppress::ignores::Ignores;
 use crate::suppress::levels::Levels;
@@ -30,6 +27,17 @@ struct ScannedKernel {
     incomplete: Option<String>,
     needs_workgroup_size: bool,
     allowances: Vec<Allowance>,
+}
+
+/// A finding that waits for the baseline, which has to see all of them before it can accept any.
+struct Pending {
+    /// An index into the scanned kernels.
+    kernel: usize,
+    located: LocatedFinding,
+    /// `None` if its rule is allowed.
+    level: Option<Level>,
+    /// By a comment or an ignore.
+    is_suppressed: bool,
 }
 
 /// Gives the findings of a kernel what a device says of them, and may add some.
@@ -54,8 +62,10 @@ pub fn scan(args: &ScanArgs, config: &Config, selection: &Selection, confirm: Co
     let sources = Sources::new(args.source_root.iter().cloned().chain(configured_roots))?;
     let baseline_path = args.baseline.clone().or_else(|| config.baseline.as_ref().map(|path| config.resolve(path)));
     let baseline_path = baseline_path.filter(|_| args.write_baseline.is_none());
-    let mut baseline = baseline_path.map(|path| Baseline::read(&path)).transpose()?.unwrap_or_default();
-    let (mut ignores, mut comments) = (Ignores::new(config), Comments::default());
+    let baseline = baseline_path.map(|path| Baseline::read(&path)).transpose()?;
+    let destination = args.write_baseline.as_deref().map(Destination::new).transpose()?;
+    let mut ignores = Ignores::new(config);
+    let mut comments = Comments::default();
 
     let walk = selection.walk(|kernel| scan_kernel(args, &sources, confirm, kernel));
 
@@ -63,8 +73,16 @@ pub fn scan(args: &ScanArgs, config: &Config, selection: &Selection, confirm: Co
     report.notices = walk.notices;
     report.summary.modules = walk.modules;
     report.summary.unreadable_modules = walk.foreign;
+    ignores.note_used(walk.used_ignores);
+    let mut kernels = Vec::new();
+    let mut pending = Vec::new();
+    let mut unchecked = Vec::new();
     for KernelResult { id, result, is_repeat } in walk.kernels {
         let scanned = result.unwrap_or_else(|panic| ScannedKernel { incomplete: Some(panic), ..Default::default() });
+        ignores.note_scanned(&id);
+        if scanned.incomplete.is_some() && !ignores.leave_out_all_of(&id) {
+            unchecked.push(id.clone());
+        }
         if !is_repeat {
             report.summary.kernels += 1;
             report.summary.accesses += scanned.accesses;
@@ -72,36 +90,73 @@ pub fn scan(args: &ScanArgs, config: &Config, selection: &Selection, confirm: Co
             report.incomplete.extend(scanned.incomplete.map(|cause| (id.clone(), cause)));
             report.unknown.extend(scanned.unknown.into_iter().map(|unknown| (id.clone(), unknown)));
         }
-        ignores.note_scanned(&id);
-        baseline.note_scanned(&id);
         comments.note_seen(scanned.allowances);
-        for mut located in scanned.findings {
+        for located in scanned.findings {
             // Every kind is asked, so that none of them is called unused because another came first.
-            let is_suppressed = comments.suppress(&located)
-                | ignores.suppress(&id, &located)
-                | baseline.suppress(&id, &located.finding);
-            match levels.of(&located.finding) {
-                None => {}
-                Some(_) if is_suppressed => report.summary.suppressed += 1,
-                Some(level) => {
-                    located.finding.level = level;
-                    report.add(&id, located);
-                }
-            }
+            let is_suppressed = comments.suppress(&located) | ignores.suppress(&id, &located);
+            pending.push(Pending { kernel: kernels.len(), level: levels.of(&located.finding), located, is_suppressed });
         }
+        kernels.push(id);
+    }
+    if levels.deny_unchecked {
+        deny_unchecked(&mut report.notices, &unchecked);
+    }
+    if !pending.is_empty() || destination.is_some() {
+        report.root = Root::of(&args.kernels.paths);
     }
 
     // What a partial scan did not find may be in the part that it left out.
-    if args.kernels.kernel.is_none() && report.outcome() != Outcome::Failed {
-        let is_whole_project = selection.is_whole_project();
+    let is_complete = args.kernels.kernel.is_none() && report.outcome() != Outcome::Failed;
+    let is_whole_project = selection.is_whole_project();
+    if is_complete {
         report.notices.extend(comments.unused().chain(ignores.unused(is_whole_project)));
-        report.notices.extend(baseline.unused(is_whole_project));
     }
-    if let Some(path) = &args.write_baseline {
-        let notice = accept_findings(path, &mut report);
-        report.notices.push(notice.about(path.display()));
+    let sightings: Vec<_> = pending.iter().map(|each| each.sighting(&kernels)).collect();
+    let scanned = Scanned { kernels: &kernels, sightings: &sightings, inputs: &args.kernels.paths, is_whole_project };
+    let judgement = match (baseline, destination) {
+        (_, Some(destination)) => accept_all(&destination, &report, &sightings),
+        (Some(baseline), _) => baseline.judge(&scanned, is_complete),
+        (None, None) => Judgement::for_all(&sightings, Verdict::New),
+    };
+    report.notices.extend(judgement.notices);
+    for (each, verdict) in pending.into_iter().zip(judgement.verdicts) {
+        each.add_to(&mut report, &kernels, verdict);
     }
     Ok(report)
+}
+
+impl Pending {
+    fn sighting<'a>(&'a self, kernels: &'a [KernelId]) -> Sighting<'a> {
+        let is_open = self.level.is_some() && !self.is_suppressed;
+        Sighting { kernel: &kernels[self.kernel], finding: &self.located.finding, is_open }
+    }
+
+    fn add_to(mut self, report: &mut Report, kernels: &[KernelId], verdict: Verdict) {
+        let Some(level) = self.level else { return };
+        if self.is_suppressed || matches!(verdict, Verdict::Accepted) {
+            report.summary.suppressed += 1;
+            return;
+        }
+        if let Verdict::Refused(why) = verdict {
+            self.located.finding.notes.push(why);
+        }
+        self.located.finding.level = level;
+        report.add(&kernels[self.kernel], self.located);
+    }
+}
+
+fn deny_unchecked(notices: &mut Vec<Notice>, incomplete: &[KernelId]) {
+    if !incomplete.is_empty() {
+        let kernels = counted(incomplete.len(), "kernel");
+        notices.push(Notice::unchecked(format!(
+            "{kernels} could not be fully analysed: {}",
+            first_few(incomplete.iter())
+        )));
+    }
+    for notice in notices.iter_mut().filter(|notice| notice.is_unchecked) {
+        notice.level = Level::Error;
+        notice.notes.push("this is an error because `unchecked` is denied".to_owned());
+    }
 }
 
 fn scan_kernel(
@@ -132,20 +187,20 @@ fn scan_kernel(
     })
 }
 
-/// Moves the report's findings to a new baseline, and says how that went.
-fn accept_findings(path: &Path, report: &mut Report) -> Notice {
-    if report.outcome() == Outcome::Failed {
-        return Notice::error("not written, as the scan could not read all of its input");
-    }
-    let entries: BTreeSet<_> = (report.findings.iter())
-        .flat_map(|merged| merged.instances.iter().map(|kernel| baseline::Entry::new(kernel, &merged.first.finding)))
-        .collect();
-    let accepted = entries.len();
-    match baseline::write(path, entries) {
-        Ok(()) => {
-            report.summary.suppressed += report.findings.drain(..).map(|merged| merged.instances.len()).sum::<usize>();
-            Notice::new(Level::Note, format!("accepted {}", counted(accepted, "finding")))
+/// Writes a new baseline, and says how that went.
+fn accept_all(destination: &Destination, report: &Report, sightings: &[Sighting]) -> Judgement {
+    let written = if report.outcome() == Outcome::Failed {
+        Err("not written, as the scan could not read all of its input".to_owned())
+    } else {
+        destination.write(&report.root, sightings).map_err(|cause| format!("cannot write the baseline: {cause}"))
+    };
+    let (verdict, notice) = match written {
+        Ok(entries) => {
+            (Verdict::Accepted, Notice::new(Level::Note, format!("accepted {}", counted(entries, "finding"))))
         }
-        Err(cause) => Notice::error(format!("cannot write the baseline: {cause}")),
-    }
+        Err(cause) => (Verdict::New, Notice::error(cause)),
+    };
+    let mut judgement = Judgement::for_all(sightings, verdict);
+    judgement.notices.push(notice.about(destination.name.display()));
+    judgement
 }

@@ -43,7 +43,8 @@ pub fn find(paths: &[PathBuf], notices: &mut Vec<Notice>) -> Vec<InputFile> {
 
 /// Reads all of `reader`, which is expected to hold `expected` bytes, or fails if it holds more than `limit`.
 pub fn read_at_most(reader: impl Read, expected: usize, limit: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(expected);
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(expected.min(limit + 1))?;
     if reader.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
         return Err(io::Error::other(format!("larger than {} MiB, which is the limit", limit >> 20)));
     }
@@ -110,8 +111,11 @@ impl InputFile {
 
     /// Whether it is an error for this file to hold no module. A folder has all sorts of other files.
     pub fn must_hold_a_module(&self) -> bool {
-        let extension = self.path.extension().unwrap_or_default();
-        self.found_in.is_none() || extension.eq_ignore_ascii_case("spv") || extension.eq_ignore_ascii_case("ptx")
+        self.found_in.is_none() || self.has_extension("spv") || self.has_extension("ptx")
+    }
+
+    pub fn has_extension(&self, extension: &str) -> bool {
+        self.path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use kscan_analyzer::container::{self, ForeignCode, Name, Skipped};
-use kscan_rules::Level;
+use kscan_analyzer::container::{self, ForeignCode, ModuleBytes, Name, Skipped};
+use kscan_analyzer::launch::ModuleName;
 
 use super::files::InputFile;
 use crate::guard;
@@ -23,7 +23,8 @@ pub struct Origin {
 /// What came of a walk, in the order of the inputs.
 pub struct Walk<T> {
     pub results: Vec<T>,
-    pub notices: Vec<Notice>,
+    /// Each with the input that it is about.
+    pub unread: Vec<(PathBuf, Notice)>,
     /// How many pieces of device code were neither SPIR-V nor PTX.
     pub foreign: usize,
 }
@@ -32,7 +33,7 @@ pub struct Walk<T> {
 pub fn walk<T: Send>(
     files: &[InputFile],
     threads: &Threads,
-    visit: impl Fn(Origin, &[u8], &Share) -> T + Sync,
+    visit: impl Fn(Origin, &ModuleBytes, &Share) -> T + Sync,
 ) -> Walk<T> {
     let total = files.iter().map(|file| file.size).sum();
     let progress = Progress::new(total);
@@ -40,23 +41,24 @@ pub fn walk<T: Send>(
         let walk = guard::catch(|| walk_file(file, threads, &progress.share(file.size), &visit));
         walk.and_then(|walk| walk).unwrap_or_else(|cause| Walk {
             results: Vec::new(),
-            notices: vec![Notice::error(cause).about(file.path.display())],
+            unread: vec![(file.path.clone(), Notice::error(cause).about(file.path.display()))],
             foreign: 0,
         })
     });
 
-    let mut all = Walk { results: Vec::new(), notices: Vec::new(), foreign: 0 };
+    let mut all = Walk { results: Vec::new(), unread: Vec::new(), foreign: 0 };
     let mut folders = BTreeMap::<&Path, usize>::new();
     for (file, walk) in files.iter().zip(walks) {
         if let Some(folder) = &file.found_in {
             *folders.entry(folder).or_default() += walk.results.len();
         }
         all.results.extend(walk.results);
-        all.notices.extend(walk.notices);
+        all.unread.extend(walk.unread);
         all.foreign += walk.foreign;
     }
     for (folder, _) in folders.into_iter().filter(|&(_, modules)| modules == 0) {
-        all.notices.push(Notice::error("this folder has no SPIR-V or PTX in it").about(folder.display()));
+        let notice = Notice::error("this folder has no SPIR-V or PTX in it").about(folder.display());
+        all.unread.push((folder.to_owned(), notice));
     }
     all
 }
@@ -65,7 +67,7 @@ fn walk_file<T: Send>(
     file: &InputFile,
     threads: &Threads,
     share: &Share,
-    visit: &(impl Fn(Origin, &[u8], &Share) -> T + Sync),
+    visit: &(impl Fn(Origin, &ModuleBytes, &Share) -> T + Sync),
 ) -> Result<Walk<T>, String> {
     let content = file.open().map_err(|cause| cause.to_string())?;
     let index = match container::index(&content, &|range| content.release(range)) {
@@ -79,7 +81,7 @@ fn walk_file<T: Send>(
         let container::Unpacked { modules, skipped } = stored.unpack(&content);
         let origin = |name: &Name| Origin { path: file.path.clone(), name: name.clone() };
         let results: Vec<T> =
-            modules.iter().map(|each| visit(origin(&each.name), &each.bytes, &share.part(modules.len()))).collect();
+            modules.iter().map(|each| visit(origin(&each.name), each, &share.part(modules.len()))).collect();
         content.release(stored.range.clone());
         (results, skipped)
     });
@@ -90,14 +92,15 @@ fn walk_file<T: Send>(
         skipped.extend(more_skipped);
     }
     let lacks_modules = results.is_empty() && file.must_hold_a_module();
-    let notices = describe(&file.path, &skipped, if lacks_modules { Level::Error } else { Level::Warning });
+    let notices = describe(&file.path, &skipped, lacks_modules);
     if lacks_modules && notices.is_empty() {
         return Err(container::NoModule::Unrecognized.to_string());
     }
-    Ok(Walk { results, notices, foreign: skipped.foreign.len() })
+    let unread = notices.into_iter().map(|notice| (file.path.clone(), notice)).collect();
+    Ok(Walk { results, unread, foreign: skipped.foreign.len() })
 }
 
-fn describe(path: &Path, skipped: &Skipped, foreign_level: Level) -> Vec<Notice> {
+fn describe(path: &Path, skipped: &Skipped, lacks_modules: bool) -> Vec<Notice> {
     let origin = |name: &Name| Origin { path: path.to_owned(), name: name.clone() };
     let mut notices: Vec<_> = skipped.damaged.iter().map(|(name, cause)| origin(name).error(cause)).collect();
 
@@ -113,10 +116,15 @@ fn describe(path: &Path, skipped: &Skipped, foreign_level: Level) -> Vec<Notice>
                 format!("not scanned: {pieces} of {} ({names})", kind.description())
             }
         };
-        let notice = Notice::new(foreign_level, message).about(path.display());
-        notices.push(notice.with_note(format!("help: {}", kind.remedy())));
+        let notice = if lacks_modules { Notice::error(message) } else { Notice::unchecked(message) };
+        notices.push(notice.about(path.display()).with_note(format!("help: {}", kind.remedy())));
     }
     notices
+}
+
+pub fn absolute_with_slashes(path: &Path) -> String {
+    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    absolute.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }
 
 impl Origin {
@@ -132,10 +140,14 @@ impl Origin {
         }
     }
 
-    /// A name that outlasts a rebuild: no position, no folder, and no suffix with a version or an architecture.
-    pub fn lasting_name(&self) -> String {
-        let name = if let Name::Symbol(symbol) = &self.name { symbol.clone() } else { self.file_name() };
-        name.split('.').find(|part| !part.is_empty()).unwrap_or_default().to_owned()
+    /// Whether the module has a file to itself.
+    pub fn is_loose(&self) -> bool {
+        self.name == Name::WholeFile
+    }
+
+    /// Calls `then` with what the globs of launches are held against.
+    pub fn with_name<T>(&self, then: impl FnOnce(ModuleName) -> T) -> T {
+        then(ModuleName { name: &self.module(), path: &absolute_with_slashes(&self.path) })
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Notice {
@@ -145,7 +157,7 @@ impl Origin {
         }
     }
 
-    fn file_name(&self) -> String {
+    pub fn file_name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 }

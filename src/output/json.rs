@@ -8,7 +8,6 @@ use super::text::{is_unprintable, level_name};
 use crate::input::kernels::KernelId;
 use crate::notice::Notice;
 use crate::report::{Location, MergedFinding, Report};
-use crate::suppress::baseline;
 
 pub fn report(report: &Report) -> String {
     let summary = &report.summary;
@@ -18,7 +17,7 @@ pub fn report(report: &Report) -> String {
     });
     let incomplete = report.incomplete.iter().map(|(kernel, cause)| with_kernel(kernel, json!({ "cause": cause })));
     to_text(&json!({
-        "findings": report.findings.iter().map(finding).collect::<Value>(),
+        "findings": report.findings.iter().map(|merged| finding(merged, report.fingerprint(merged))).collect::<Value>(),
         "unknown": unknown.collect::<Value>(),
         "incomplete": incomplete.collect::<Value>(),
         "notices": notices(&report.notices),
@@ -70,7 +69,7 @@ pub fn to_text(value: &Value) -> String {
     text
 }
 
-fn finding(merged: &MergedFinding) -> Value {
+fn finding(merged: &MergedFinding, fingerprint: u64) -> Value {
     let finding = &merged.first.finding;
     let labels = merged.first.labels().map(|(label, location)| {
         let listing = label.place.listing.iter().map(|line| json!({ "number": line.number, "text": line.text }));
@@ -86,7 +85,7 @@ fn finding(merged: &MergedFinding) -> Value {
         "notes": finding.notes,
         "help": finding.help,
         "witness": finding.witness,
-        "fingerprint": format!("{:016x}", baseline::Entry::new(merged.kernel(), finding).fingerprint()),
+        "fingerprint": format!("{fingerprint:016x}"),
         "confirmation": merged.first.confirmation,
     });
     with_kernel(merged.kernel(), object)

@@ -11,7 +11,6 @@ use super::{human, json};
 use crate::Outcome;
 use crate::input::kernels::KernelId;
 use crate::report::{Location, MergedFinding, Report};
-use crate::suppress::baseline;
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
@@ -21,7 +20,7 @@ pub fn report(report: &Report) -> String {
     let mut occurrences = HashMap::new();
     let results = report.findings.iter().map(|merged| {
         // The same bug may be written twice in a kernel, and each result needs a fingerprint of its own.
-        let fingerprint = baseline::Entry::new(merged.kernel(), &merged.first.finding).fingerprint();
+        let fingerprint = report.fingerprint(merged);
         let occurrence = occurrences.entry(fingerprint).and_modify(|seen| *seen += 1).or_insert(1);
         result(merged, &format!("{fingerprint:016x}:{occurrence}"))
     });
@@ -82,7 +81,7 @@ fn result(merged: &MergedFinding, fingerprint: &str) -> Value {
         "message": message(&human::plain(merged)),
         "locations": [primary],
         "relatedLocations": related.collect::<Value>(),
-        "partialFingerprints": { "kscan/v1": fingerprint },
+        "partialFingerprints": { "kscan/v2": fingerprint },
     })
 }
 

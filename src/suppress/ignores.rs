@@ -1,6 +1,6 @@
 //! The `[[ignore]]` tables of the configuration.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use wildmatch::WildMatch;
 
@@ -11,8 +11,6 @@ use crate::report::LocatedFinding;
 
 pub struct Ignores<'a> {
     config: &'a Config,
-    /// The configuration's folder with links resolved, which path patterns start from.
-    root: Option<PathBuf>,
     uses: Vec<Use>,
 }
 
@@ -20,14 +18,12 @@ pub struct Ignores<'a> {
 enum Use {
     None,
     SelectedAKernel,
-    SuppressedAFinding,
+    Suppressed,
 }
 
 impl<'a> Ignores<'a> {
     pub fn new(config: &'a Config) -> Ignores<'a> {
-        let has_paths = config.ignore.iter().any(|ignore| ignore.get_ref().path.is_some());
-        let root = has_paths.then(|| config.resolve(".").canonicalize().ok()).flatten();
-        Ignores { config, root, uses: vec![Use::None; config.ignore.len()] }
+        Ignores { config, uses: vec![Use::None; config.ignore.len()] }
     }
 
     pub fn note_scanned(&mut self, kernel: &KernelId) {
@@ -38,13 +34,28 @@ impl<'a> Ignores<'a> {
         }
     }
 
+    /// For the ignores that kept an input that could not be read from failing the run.
+    pub fn note_used(&mut self, indices: impl IntoIterator<Item = usize>) {
+        indices.into_iter().for_each(|index| self.uses[index] = Use::Suppressed);
+    }
+
+    /// Whether every finding of the kernel would be left out, so that it does not matter whether it was checked.
+    pub fn leave_out_all_of(&mut self, kernel: &KernelId) -> bool {
+        let leaves_out = |ignore: &Ignore| ignore.rule.is_none() && self.selects(ignore, kernel, None);
+        let indices: Vec<_> =
+            (0..self.uses.len()).filter(|&index| leaves_out(self.config.ignore[index].get_ref())).collect();
+        let is_left_out = !indices.is_empty();
+        self.note_used(indices);
+        is_left_out
+    }
+
     pub fn suppress(&mut self, kernel: &KernelId, located: &LocatedFinding) -> bool {
         let source = located.location().map(|location| Path::new(location.path()));
         let mut is_suppressed = false;
         for (index, ignore) in self.config.ignore.iter().enumerate() {
             let ignore = ignore.get_ref();
             if ignore.rule.is_none_or(|rule| rule.0 == located.finding.rule) && self.selects(ignore, kernel, source) {
-                self.uses[index] = Use::SuppressedAFinding;
+                self.uses[index] = Use::Suppressed;
                 is_suppressed = true;
             }
         }
@@ -68,14 +79,6 @@ impl<'a> Ignores<'a> {
         let paths = || [kernel.origin.path.as_path()].into_iter().chain(source);
         ignore.module.as_ref().is_none_or(|glob| WildMatch::new(glob).matches(&kernel.origin.module()))
             && ignore.kernel.as_ref().is_none_or(|glob| names_kernel(WildMatch::new(glob)))
-            && ignore.path.as_ref().is_none_or(|glob| paths().any(|path| self.covers(glob, path)))
-    }
-
-    /// Whether `glob` matches `path` or a folder above it.
-    fn covers(&self, glob: &str, path: &Path) -> bool {
-        let glob = WildMatch::new(glob.trim_start_matches("./").trim_end_matches('/'));
-        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let relative = self.root.as_ref().and_then(|root| real.strip_prefix(root).ok()).unwrap_or(&real);
-        relative.ancestors().any(|each| glob.matches(&each.to_string_lossy().replace('\\', "/")))
+            && ignore.path.as_ref().is_none_or(|glob| paths().any(|path| self.config.covers(glob, path)))
     }
 }

@@ -11,16 +11,18 @@ use crate::notice::Notice;
 pub struct Levels {
     by_rule: BTreeMap<Rule, RuleLevel>,
     deny_warnings: bool,
+    pub deny_unchecked: bool,
 }
 
 impl Levels {
     pub fn new(args: &ScanArgs, config: &Config) -> Result<Levels, Notice> {
         let by_rule = config.rules.iter().map(|(name, &level)| (name.0, level)).collect();
-        let mut levels = Levels { by_rule, deny_warnings: config.deny_warnings };
+        let mut levels = Levels { by_rule, deny_warnings: config.deny_warnings, deny_unchecked: config.deny_unchecked };
         levels.by_rule.extend(args.allow.iter().map(|&rule| (rule, RuleLevel::Allow)));
         for &denial in &args.deny {
             match denial {
                 Denial::Warnings => levels.deny_warnings = true,
+                Denial::Unchecked => levels.deny_unchecked = true,
                 Denial::Rule(rule) if args.allow.contains(&rule) => {
                     return Err(Notice::error(format!("`{rule}` is given to both --allow and --deny")));
                 }

@@ -116,3 +116,13 @@ fn extract_does_not_write_through_a_link() {
     project.run("extract libreduce.so -o out").expect(0, "max.spv");
     assert_eq!(project.read("precious"), "kept");
 }
+
+#[cfg(unix)]
+#[test]
+fn a_failed_extract_leaves_the_earlier_file_whole() {
+    let project = reductions();
+    project.write("out/max.spv", "earlier");
+    project.run_after("trap '' XFSZ; ulimit -f 1", "extract libreduce.so -o out").expect(2, "max.spv");
+    assert_eq!(project.read("out/max.spv"), "earlier");
+    assert_eq!(list(&project.path("out")).len(), 1);
+}

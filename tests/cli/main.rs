@@ -1,6 +1,7 @@
 //! The `kscan` binary, end to end. These are one test program so that it is linked once.
 
 mod baseline;
+mod baseline_version1;
 mod cases;
 mod config;
 mod confirm;
@@ -19,4 +20,6 @@ mod launch;
 mod libraries;
 mod limits;
 mod mutations;
+mod nvidia;
 mod project;
+mod unchecked;

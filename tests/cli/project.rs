@@ -36,6 +36,11 @@ pub fn case_file(case: &str, file: &str) -> Vec<u8> {
     fs::read(case_folder(case).join(file)).unwrap()
 }
 
+/// One build of a case's bug, whatever its format.
+pub fn bug_of(case: &Path, build: &str) -> Option<Vec<u8>> {
+    ["spv", "ptx"].iter().find_map(|extension| fs::read(case.join(format!("bug.{build}.{extension}"))).ok())
+}
+
 /// The entries of a folder, in order.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -70,6 +75,11 @@ pub fn overflowing_ptx(kernel: &str, source: Option<&str>) -> String {
 {file}
 "
     )
+}
+
+/// A build of `tests/cli/arrays/arrays.comp`, such as `first.opt`.
+pub fn arrays(build: &str) -> Vec<u8> {
+    fs::read(checkout().join(format!("tests/cli/arrays/{build}.spv"))).unwrap()
 }
 
 /// Arguments are separated by spaces.
@@ -107,6 +117,14 @@ impl Project {
 
     pub fn run(&self, arguments: &str) -> Run {
         Run::in_folder(self.folder.path(), arguments)
+    }
+
+    /// Runs kscan after a line of `sh`, such as one that sets a limit.
+    #[cfg(unix)]
+    pub fn run_after(&self, setup: &str, arguments: &str) -> Run {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{setup}; exec \"$0\" {arguments}"), env!("CARGO_BIN_EXE_kscan")]);
+        Run::of(shell.current_dir(self.folder.path()))
     }
 
     pub fn json(&self, arguments: &str) -> Value {

@@ -1,0 +1,1 @@
+extern "C" __global__ void clear(float *data) { data[threadIdx.x] = 0; }
