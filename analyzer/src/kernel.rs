@@ -14,6 +14,7 @@ use crate::ir::{
     AccessId, BinaryOp, BlockId, Body, Builtin, FrameId, List, ObjectId, Op, Scope, Site, Space, SpecId, Value, calls,
     descriptors, promote, ssa, trips,
 };
+use crate::launch::Arch;
 
 /// Each round follows addresses through one more level of stack slots.
 const MAX_PROMOTION_ROUNDS: usize = 32;
@@ -69,9 +70,25 @@ pub enum Platform {
     Cuda,
 }
 
+/// The stages that have limits of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// With the most that one workgroup puts out.
+    Mesh {
+        vertices: u32,
+        primitives: u32,
+    },
+    Task,
+    #[default]
+    Other,
+}
+
 #[derive(Default)]
 pub struct Interface {
     pub platform: Platform,
+    pub stage: Stage,
+    /// The architecture that the module names.
+    pub built_for: Option<Arch>,
     /// False for the graphics and ray-tracing stages, which have no workgroup.
     pub has_workgroup: bool,
     pub pointer_width: u8,
@@ -83,6 +100,12 @@ pub struct Interface {
     /// The most invocations that the binary allows in a workgroup.
     pub max_invocations: Option<u32>,
     pub subgroup_size: Option<u32>,
+    /// The most bytes of parameters that a module of this version can have, where some devices take more.
+    pub max_parameter_bytes: Option<u32>,
+    /// Of what a task shader hands to its mesh shaders.
+    pub payload_bytes: u64,
+    /// Of the constant memory that the whole module declares, where that shares one bank.
+    pub constant_bytes: u64,
     /// The functions that the kernel calls and that neither its module nor a runtime defines.
     pub undefined_calls: Vec<(String, Site)>,
     /// Whether the module exports functions, as one does that is still to be linked with others.

@@ -17,5 +17,5 @@ mod source;
 pub mod spirv;
 
 pub use kernel::Kernel;
-pub use module::{Entry, Format, MissingFeature, Module, Place, ReadError};
+pub use module::{Entry, Format, MissingFeature, Module, Place, ReadError, Remedy};
 pub use source::{ListingLine, SourceLine};

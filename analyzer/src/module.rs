@@ -41,9 +41,19 @@ pub struct MissingFeature {
     pub name: String,
     /// The architecture that has it, where that is what decides.
     pub needs: Option<String>,
-    pub is_float_atomic: bool,
+    pub remedy: Remedy,
     /// The position of an instruction that needs it, then those of the calls that lead there. May be empty.
     pub calls: Vec<u32>,
+}
+
+/// What the author can do about a missing feature.
+pub enum Remedy {
+    /// Names the device's architecture.
+    BuildFor(String),
+    /// Names the newest version of the format that the target takes.
+    BuildAs(String),
+    CompareAndSwap,
+    DoWithout,
 }
 
 /// Where something is, for a person to read.

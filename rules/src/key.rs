@@ -52,6 +52,10 @@ pub enum Kind {
     GroupCount,
     WorkgroupMemory,
     ParameterBytes,
+    ConstantMemory,
+    PayloadBytes,
+    OutputVertices,
+    OutputPrimitives,
     /// A device showed these two.
     Crash,
     Hang,

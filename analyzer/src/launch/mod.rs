@@ -1,5 +1,6 @@
 //! What the host does when it runs a kernel: the launch file, and what it means for one kernel.
 
+mod arch;
 mod bind;
 mod bytes;
 mod choose;
@@ -13,13 +14,14 @@ mod target;
 
 use std::ops::Range;
 
+pub use arch::Arch;
 pub use bind::describe_parameters;
 pub use bytes::Bytes;
 pub use file::{Launch, LaunchFile};
 pub use matching::{ModuleGlobs, ModuleName};
 pub use setting::{Allocation, Setting};
 pub use surplus::Surplus;
-pub use target::{Arch, Target};
+pub use target::{SpirvVersion, StageLimits, Target};
 
 /// A fault in a launch file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,9 +1,15 @@
 //! The device that a kernel is to run on.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+
+use super::Arch;
+use crate::kernel::{Interface, Platform, Stage};
+
+/// CUDA's limit on static shared memory, but for code that is compiled for one architecture alone.
+const CUDA_STATIC_SHARED: u64 = 48 << 10;
+const CUDA_CONSTANT_BANK: u64 = 64 << 10;
 
 /// What is known of a device. What is left out is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -13,6 +19,8 @@ pub struct Target {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lacks: Vec<String>,
     pub arch: Option<Arch>,
+    /// The newest version of SPIR-V that it takes.
+    pub spirv: Option<SpirvVersion>,
     pub shared_bytes: Option<u64>,
     /// Invocations in one workgroup.
     pub max_workgroup: Option<u32>,
@@ -28,15 +36,29 @@ pub struct Target {
     pub host_memory: bool,
     /// Whether Vulkan buffer accesses out of range are defined.
     pub robust: bool,
+    /// Where these are left out, the limits above hold for their stages too.
+    pub mesh: Option<StageLimits>,
+    pub task: Option<StageLimits>,
 }
 
-/// A CUDA architecture such as `sm_90a`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+/// The limits of a stage that has its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StageLimits {
+    /// Of workgroup memory and the task payload together.
+    pub shared_bytes: Option<u64>,
+    pub payload_bytes: Option<u64>,
+    /// Invocations in one workgroup.
+    pub max_workgroup: Option<u32>,
+    /// The most vertices that one workgroup may put out, and the most primitives.
+    pub max_outputs: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Arch {
-    pub number: u32,
-    /// `a` ties code to one architecture, and `f` to one family.
-    suffix: Option<char>,
+pub struct SpirvVersion {
+    pub major: u8,
+    pub minor: u8,
 }
 
 impl Target {
@@ -45,43 +67,87 @@ impl Target {
 
     /// The least that a version of Vulkan or OpenCL guarantees, or the limits of a CUDA architecture.
     pub fn named(name: &str) -> Option<Self> {
-        let vulkan = |invocations, parameter_bytes| Self {
-            shared_bytes: Some(16 << 10),
-            max_workgroup: Some(invocations),
-            max_workgroup_sides: Some([invocations, invocations, 64]),
-            max_groups: Some([65_535; 3]),
-            parameter_bytes: Some(parameter_bytes),
-            ..Self::default()
-        };
         Some(match name.to_ascii_lowercase().as_str() {
-            "vulkan1.0" | "vulkan1.1" | "vulkan1.2" | "vulkan1.3" => vulkan(128, 128),
-            "vulkan1.4" => vulkan(256, 256),
+            "vulkan1.0" => Self::vulkan(0),
+            "vulkan1.1" => Self::vulkan(3),
+            "vulkan1.1spv1.4" => Self::vulkan(4),
+            "vulkan1.2" => Self::vulkan(5),
+            "vulkan1.3" => Self::vulkan(6),
+            "vulkan1.4" => Self {
+                max_workgroup: Some(256),
+                max_workgroup_sides: Some([256, 256, 64]),
+                parameter_bytes: Some(256),
+                ..Self::vulkan(6)
+            },
             "opencl" => Self { shared_bytes: Some(32 << 10), parameter_bytes: Some(1024), ..Self::default() },
             other => Self { arch: Some(other.parse().ok()?), ..Self::default() }.on_cuda(),
         })
     }
 
-    /// This target, with the limits that all CUDA devices of its architecture have where it states none.
-    pub fn on_cuda(&self) -> Self {
-        let number = self.arch.map(|arch| arch.number);
-        let shared_kib = match number {
-            Some(..70) => Some(48),
-            Some(70 | 72) => Some(96),
-            Some(75) => Some(64),
-            Some(80 | 87) => Some(163),
-            Some(86 | 89 | 120..130) => Some(99),
-            Some(90 | 100..110) => Some(227),
-            _ => None,
+    fn vulkan(spirv_minor: u8) -> Self {
+        let task = StageLimits {
+            shared_bytes: Some(32 << 10),
+            payload_bytes: Some(16 << 10),
+            max_workgroup: Some(128),
+            max_outputs: None,
         };
         Self {
-            shared_bytes: self.shared_bytes.or(shared_kib.map(|kib: u64| kib << 10)),
+            spirv: Some(SpirvVersion { major: 1, minor: spirv_minor }),
+            shared_bytes: Some(16 << 10),
+            max_workgroup: Some(128),
+            max_workgroup_sides: Some([128, 128, 64]),
+            max_groups: Some([65_535; 3]),
+            parameter_bytes: Some(128),
+            mesh: Some(StageLimits { shared_bytes: Some(28 << 10), max_outputs: Some(256), ..task }),
+            task: Some(task),
+            ..Self::default()
+        }
+    }
+
+    /// This target, with the limits that all CUDA devices of its architecture have where it states none.
+    pub fn on_cuda(&self) -> Self {
+        Self {
+            shared_bytes: self.shared_bytes.or(self.arch.and_then(Arch::shared_bytes)),
             max_workgroup: self.max_workgroup.or(Some(1024)),
             max_workgroup_sides: self.max_workgroup_sides.or(Some([1024, 1024, 64])),
             max_groups: self.max_groups.or(Some([i32::MAX as u64, 65_535, 65_535])),
-            parameter_bytes: self.parameter_bytes.or(Some(if matches!(number, Some(..70)) { 4096 } else { 32_764 })),
+            parameter_bytes: self.parameter_bytes.or(Some(32_764)),
             subgroup: Some(32),
             ..self.clone()
         }
+    }
+
+    /// The limits that hold for one kernel: those of its platform and its stage, and those that its module implies.
+    pub fn for_kernel(&self, interface: &Interface) -> Self {
+        if interface.platform == Platform::Cuda {
+            let arch = self.arch.or(interface.built_for.filter(|arch| arch.is_exclusive()));
+            return Self { arch, ..self.clone() }.on_cuda();
+        }
+        match self.stage_limits(interface.stage) {
+            Some(StageLimits { shared_bytes, max_workgroup, .. }) => {
+                Self { shared_bytes, max_workgroup, max_workgroup_sides: None, ..self.clone() }
+            }
+            None => self.clone(),
+        }
+    }
+
+    pub fn stage_limits(&self, stage: Stage) -> Option<StageLimits> {
+        match stage {
+            Stage::Mesh { .. } => self.mesh,
+            Stage::Task => self.task,
+            Stage::Other => None,
+        }
+    }
+
+    /// The most workgroup memory that a kernel may declare itself, where that is less than a launch may bring it to.
+    pub fn static_shared_bytes(&self, interface: &Interface) -> Option<u64> {
+        let is_exclusive = [self.arch, interface.built_for].into_iter().flatten().any(Arch::is_exclusive);
+        (interface.platform == Platform::Cuda && !is_exclusive).then_some(CUDA_STATIC_SHARED)
+    }
+
+    /// The most constant memory that a module may declare.
+    pub fn constant_bytes(&self, interface: &Interface) -> Option<u64> {
+        (interface.platform == Platform::Cuda).then_some(CUDA_CONSTANT_BANK)
     }
 
     pub fn lacks_feature(&self, name: &str) -> bool {
@@ -94,45 +160,26 @@ impl Target {
     }
 }
 
-impl Arch {
-    /// Whether code built for this architecture runs on `device`.
-    pub fn runs_on(self, device: Self) -> bool {
-        match self.suffix {
-            Some('a') => device.number == self.number,
-            Some(_) => device.number / 10 == self.number / 10 && device.number >= self.number,
-            None => device.number >= self.number,
-        }
-    }
-}
-
-impl FromStr for Arch {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let lower = name.to_ascii_lowercase();
-        let digits = lower.strip_prefix("sm_").or(lower.strip_prefix("compute_")).unwrap_or_default();
-        let suffix = digits.chars().last().filter(|last| matches!(last, 'a' | 'f'));
-        let number = digits[..digits.len() - usize::from(suffix.is_some())].parse();
-        Ok(Self { number: number.map_err(|_| format!("`{name}` is not an architecture such as `sm_90`"))?, suffix })
-    }
-}
-
-impl TryFrom<String> for Arch {
+impl TryFrom<String> for SpirvVersion {
     type Error = String;
 
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
+    fn try_from(text: String) -> Result<Self, String> {
+        let parsed = || {
+            let (major, minor) = text.split_once('.')?;
+            Some(Self { major: major.parse().ok()?, minor: minor.parse().ok()? })
+        };
+        parsed().ok_or_else(|| format!("`{text}` is not a version of SPIR-V such as `1.3`"))
     }
 }
 
-impl From<Arch> for String {
-    fn from(arch: Arch) -> Self {
-        arch.to_string()
+impl From<SpirvVersion> for String {
+    fn from(version: SpirvVersion) -> Self {
+        version.to_string()
     }
 }
 
-impl fmt::Display for Arch {
+impl fmt::Display for SpirvVersion {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "sm_{}{}", self.number, self.suffix.map(String::from).unwrap_or_default())
+        write!(out, "{}.{}", self.major, self.minor)
     }
 }

@@ -7,7 +7,7 @@ use super::opcode::Opcode;
 use super::statements::Operand;
 use crate::ir::builder::MAX_CALL_DEPTH;
 use crate::launch::{Arch, Target};
-use crate::module::MissingFeature;
+use crate::module::{MissingFeature, Remedy};
 
 /// The first architecture that has an instruction, by the parts of its opcode. The newest come first.
 const INTRODUCED: [(u32, &str); 31] = [
@@ -44,6 +44,9 @@ const INTRODUCED: [(u32, &str); 31] = [
     (60, "atom add f64"),
 ];
 
+/// Parameters can take more bytes than this from PTX 8.1 and `sm_70` on.
+const EARLY_PARAMETER_BYTES: u32 = 4352;
+
 fn introduced(opcode: &Opcode) -> u32 {
     let has = |part: &str| opcode.name() == part.as_bytes() || opcode.has(part);
     INTRODUCED.iter().find(|(_, parts)| parts.split(' ').all(has)).map_or(0, |&(number, _)| number)
@@ -52,6 +55,11 @@ fn introduced(opcode: &Opcode) -> u32 {
 impl PtxModule<'_> {
     pub(crate) fn features(&self) -> Vec<String> {
         self.target.iter().map(|(arch, _)| arch.to_string()).collect()
+    }
+
+    pub(super) fn max_parameter_bytes(&self) -> Option<u32> {
+        let is_early = self.version < [8, 1] || self.target.is_some_and(|(arch, _)| arch.number < 70);
+        is_early.then_some(EARLY_PARAMETER_BYTES)
     }
 
     pub(crate) fn missing_features(&self, entry: usize, target: &Target) -> Vec<MissingFeature> {
@@ -65,7 +73,7 @@ impl PtxModule<'_> {
                 Some((name, calls, number)) => (name, calls, format!("sm_{number}")),
                 None => (format!(".target {built_for}"), vec![position], built_for.to_string()),
             };
-        vec![MissingFeature { name, needs: Some(needs), is_float_atomic: false, calls }]
+        vec![MissingFeature { name, needs: Some(needs), remedy: Remedy::BuildFor(device.to_string()), calls }]
     }
 
     /// The first instruction that `device` lacks: its opcode, its position and its callers', and what it needs.

@@ -19,6 +19,7 @@ use crate::launch::Arch;
 use crate::module::{Entry, ReadError};
 use cursor::Cursor;
 use declaration::Declaration;
+use opcode::StateSpace;
 
 pub struct PtxModule<'a> {
     text: &'a [u8],
@@ -33,6 +34,10 @@ pub struct PtxModule<'a> {
     line_ends: OnceLock<Vec<u32>>,
     /// Once a kernel has a call that is not followed.
     call_graph: OnceLock<CallGraph>,
+    /// Of the language, as its major and its minor number.
+    version: [u32; 2],
+    /// Of all its `.const` variables.
+    constant_bytes: u64,
     /// The architecture that `.target` names, and where.
     target: Option<(Arch, u32)>,
     pub address_width: u8,
@@ -77,6 +82,8 @@ impl<'a> PtxModule<'a> {
             files: FxHashMap::default(),
             line_ends: OnceLock::new(),
             call_graph: OnceLock::new(),
+            version: [0; 2],
+            constant_bytes: 0,
             target: None,
             address_width: 32,
         };
@@ -92,6 +99,9 @@ impl<'a> PtxModule<'a> {
             module.kernels.push(index as u32);
             module.entries.push(Entry { name: String::from_utf8_lossy(function.name).into_owned() });
         }
+        let is_constant = |variable: &&Declaration| variable.space == Some(StateSpace::Constant) && !variable.is_extern;
+        let sizes = module.variables.iter().filter(is_constant).filter_map(|variable| variable.size);
+        module.constant_bytes = sizes.fold(0, u64::saturating_add);
         Ok(module)
     }
 
@@ -103,7 +113,7 @@ impl<'a> PtxModule<'a> {
             word = cursor.word();
         }
         match word {
-            b".version" => _ = cursor.word(),
+            b".version" => self.version = version(cursor.word()).unwrap_or([u32::MAX; 2]),
             b".target" => loop {
                 let arch = str::from_utf8(cursor.word()).ok().and_then(|name| name.parse().ok());
                 self.target = self.target.or(arch.map(|arch| (arch, start.at as u32)));
@@ -189,6 +199,11 @@ impl<'a> PtxModule<'a> {
     pub fn kernel_function(&self, entry: usize) -> u32 {
         self.kernels[entry]
     }
+}
+
+fn version(word: &[u8]) -> Option<[u32; 2]> {
+    let (major, minor) = str::from_utf8(word).ok()?.split_once('.')?;
+    Some([major.parse().ok()?, minor.parse().ok()?])
 }
 
 fn sides(cursor: &mut Cursor) -> [u32; 3] {

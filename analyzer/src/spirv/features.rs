@@ -6,8 +6,8 @@ use spirv::{Capability, Op};
 use super::words::Instruction;
 use super::{SpirvModule, Type};
 use crate::ir::builder::MAX_CALL_DEPTH;
-use crate::launch::Target;
-use crate::module::MissingFeature;
+use crate::launch::{SpirvVersion, Target};
+use crate::module::{MissingFeature, Remedy};
 
 impl SpirvModule<'_> {
     /// The names of the declared capabilities and extensions.
@@ -19,10 +19,10 @@ impl SpirvModule<'_> {
     }
 
     pub(crate) fn missing_features(&self, entry: usize, target: &Target) -> Vec<MissingFeature> {
+        let mut missing = Vec::from_iter(self.missing_version(target));
         if target.lacks.is_empty() {
-            return Vec::new();
+            return missing;
         }
-        let mut missing = Vec::new();
         for (index, name) in self.features().into_iter().enumerate().filter(|(_, name)| target.lacks_feature(name)) {
             let capability = self.capabilities.get(index).copied().and_then(Capability::from_u32);
             let user = |function| self.first_use(function, capability?, &mut FxHashSet::default(), 0);
@@ -30,8 +30,9 @@ impl SpirvModule<'_> {
             // SYCL and OpenCL judge each kernel on its own; Vulkan refuses the module for a declaration alone.
             let is_anothers = || (0..self.entries.len()).any(|other| user(self.entry_point(other).word(1)).is_some());
             if calls.is_some() || !self.is_kernel || !is_anothers() {
+                let is_float_atomic = name.starts_with("AtomicFloat") || name.contains("atomic_float");
                 missing.push(MissingFeature {
-                    is_float_atomic: name.starts_with("AtomicFloat") || name.contains("atomic_float"),
+                    remedy: if is_float_atomic { Remedy::CompareAndSwap } else { Remedy::DoWithout },
                     name,
                     calls: calls.unwrap_or_default(),
                     needs: None,
@@ -39,6 +40,14 @@ impl SpirvModule<'_> {
             }
         }
         missing
+    }
+
+    fn missing_version(&self, target: &Target) -> Option<MissingFeature> {
+        let [_, major, minor, _] = self.words[1].to_be_bytes();
+        let own = SpirvVersion { major, minor };
+        let newest = target.spirv.filter(|&newest| newest < own)?;
+        let remedy = Remedy::BuildAs(format!("SPIR-V {newest}"));
+        Some(MissingFeature { name: format!("SPIR-V {own}"), needs: None, remedy, calls: Vec::new() })
     }
 
     /// The position of the first instruction that needs `capability`, then those of the calls that lead to it.

@@ -1,5 +1,5 @@
 use kscan_analyzer::ir::{ObjectKind, Space};
-use kscan_analyzer::kernel::Platform;
+use kscan_analyzer::kernel::{Platform, Stage};
 use kscan_analyzer::launch::{Launch, Setting, Target};
 
 use super::About;
@@ -33,12 +33,9 @@ exceeded only at the defaults of specialization constants is a warning.
 };
 
 const AXES: [&str; 3] = ["x", "y", "z"];
-/// CUDA's limit on static shared memory, but for code that is tied to one architecture.
-const CUDA_STATIC_SHARED: u64 = 48 << 10;
 
 pub fn check(scan: &mut Scan, launch: Option<&Launch>) {
-    let target =
-        if scan.kernel.interface.platform == Platform::Cuda { scan.target.on_cuda() } else { scan.target.clone() };
+    let target = scan.target.for_kernel(&scan.kernel.interface);
     if let Some(launch) = launch {
         check_against_kernel(scan, launch);
     }
@@ -46,19 +43,47 @@ pub fn check(scan: &mut Scan, launch: Option<&Launch>) {
         check_sizes(scan, &target);
         check_workgroup_memory(scan, &target);
     }
-    let parameters = scan.kernel.interface.parameters.iter();
-    let bytes = parameters.fold(0_u64, |end, parameter| {
+    check_parameters(scan, &target);
+    check_declarations(scan, &target);
+}
+
+fn check_parameters(scan: &mut Scan, target: &Target) {
+    let interface = &scan.kernel.interface;
+    let bytes = interface.parameters.iter().fold(0_u64, |end, parameter| {
         end.next_multiple_of(parameter.alignment.max(1).into()) + u64::from(parameter.size)
     });
-    if let Some(limit) = target.parameter_bytes.filter(|&limit| bytes > limit.into()) {
-        let what = if scan.kernel.interface.platform == Platform::Vulkan { "push constants" } else { "parameters" };
-        report(
-            scan,
-            key(Kind::ParameterBytes),
-            Level::Error,
-            format!("the {what} take {bytes} bytes, and the target allows {limit}"),
-            "pass the large ones in a buffer".to_owned(),
-        );
+    let exceeded = |limit: Option<u32>| limit.filter(|&limit| bytes > limit.into());
+    let (limit, limiter, other_way) = match (exceeded(target.parameter_bytes), exceeded(interface.max_parameter_bytes))
+    {
+        (Some(limit), _) => (limit, "the target allows", ""),
+        (_, Some(limit)) => {
+            (limit, "what the module is built for allows", ", or build with a newer toolkit and target")
+        }
+        _ => return,
+    };
+    let what = if interface.platform == Platform::Vulkan { "push constants" } else { "parameters" };
+    let message = format!("the {what} take {bytes} bytes, and {limiter} {limit}");
+    let help = format!("pass the large ones in a buffer{other_way}");
+    report(scan, key(Kind::ParameterBytes), Level::Error, message, help);
+}
+
+/// The amounts that the binary alone decides.
+fn check_declarations(scan: &mut Scan, target: &Target) {
+    let interface = &scan.kernel.interface;
+    let stage = target.stage_limits(interface.stage).unwrap_or_default();
+    let mut amounts = vec![
+        (Kind::ConstantMemory, "bytes of constant memory", interface.constant_bytes, target.constant_bytes(interface)),
+        (Kind::PayloadBytes, "bytes of task payload", interface.payload_bytes, stage.payload_bytes),
+    ];
+    if let Stage::Mesh { vertices, primitives } = interface.stage {
+        let limit = stage.max_outputs.map(u64::from);
+        amounts.push((Kind::OutputVertices, "output vertices", vertices.into(), limit));
+        amounts.push((Kind::OutputPrimitives, "output primitives", primitives.into(), limit));
+    }
+    for (kind, what, amount, limit) in amounts {
+        let Some(limit) = limit.filter(|&limit| amount > limit) else { continue };
+        let message = format!("the module declares {amount} {what}, and the target allows {limit}");
+        report(scan, key(kind), Level::Error, message, format!("declare {} fewer", amount - limit));
     }
 }
 
@@ -201,11 +226,12 @@ fn check_workgroup_memory(scan: &mut Scan, target: &Target) {
             .iter()
             .filter(|(_, object)| (object.space, object.kind) == (Space::Workgroup, ObjectKind::Variable))
     };
+    let payload = target.stage_limits(kernel.interface.stage).map_or(0, |_| kernel.interface.payload_bytes);
     // The driver chooses the order of variables, so only their sizes are certain. Local arguments come with their padding.
     let statics = |setting: &Setting| {
         variables()
             .filter_map(|(id, _)| setting.extent(kernel, id))
-            .fold(0_u64, |sum, (_, size)| sum.saturating_add(size as u64))
+            .fold(payload, |sum, (_, size)| sum.saturating_add(size as u64))
     };
     let launched = scan
         .stated
@@ -214,12 +240,10 @@ fn check_workgroup_memory(scan: &mut Scan, target: &Target) {
         .filter_map(|allocation| allocation.local_start?.checked_add(allocation.size?))
         .max()
         .unwrap_or(0);
-    let is_capped = kernel.interface.platform == Platform::Cuda
-        && !scan.module.features().iter().any(|arch| arch.ends_with(['a', 'f']));
-    let (limit, launched, what) = match target.shared_bytes {
-        _ if is_capped && statics(scan.stated) > CUDA_STATIC_SHARED => (CUDA_STATIC_SHARED, 0, "static shared memory"),
-        Some(limit) => (limit, launched, "workgroup memory"),
-        None => return,
+    let (limit, launched, what) = match (target.static_shared_bytes(&kernel.interface), target.shared_bytes) {
+        (Some(limit), _) if statics(scan.stated) > limit => (limit, 0, "static shared memory"),
+        (_, Some(limit)) => (limit, launched, "workgroup memory"),
+        _ => return,
     };
     let Some((level, total)) = stated_or_default(scan, |setting| {
         Some(statics(setting).saturating_add(launched)).filter(|&total| total > limit)
@@ -232,6 +256,7 @@ fn check_workgroup_memory(scan: &mut Scan, target: &Target) {
             Some(format!("{} takes {}", wording::name(kernel, Some(id)), setting.extent(kernel, id)?.1))
         })
         .collect();
+    parts.extend((payload > 0).then(|| format!("the task payload takes {payload}")));
     parts.extend((launched > 0).then(|| format!("the launch adds {launched}")));
     let help = match limit.checked_sub(total - launched).filter(|_| launched > 0) {
         Some(room) => format!("the launch can add at most {room} bytes"),

@@ -1,4 +1,4 @@
-use kscan_analyzer::names;
+use kscan_analyzer::{Remedy, names};
 
 use super::About;
 use crate::scan::Scan;
@@ -48,13 +48,16 @@ pub fn check(scan: &mut Scan) {
                 text: format!("this needs {}", feature.needs.as_ref().unwrap_or(&feature.name)),
             }),
         );
-        finding.help = Some(match (scan.target.arch, feature.needs) {
-            (Some(arch), Some(_)) => {
+        finding.help = Some(match feature.remedy {
+            Remedy::BuildFor(arch) => {
                 format!("build for {arch}, and keep this code for newer devices behind `__CUDA_ARCH__`")
             }
-            _ if feature.is_float_atomic => COMPARE_AND_SWAP.to_owned(),
-            _ if feature.calls.is_empty() => "a module may not even declare it; build a variant without it".to_owned(),
-            _ => "do without it here, or build a variant for devices that lack it".to_owned(),
+            Remedy::BuildAs(version) => format!("build it as {version} or older"),
+            Remedy::CompareAndSwap => COMPARE_AND_SWAP.to_owned(),
+            Remedy::DoWithout if feature.calls.is_empty() => {
+                "a module may not even declare it; build a variant without it".to_owned()
+            }
+            Remedy::DoWithout => "do without it here, or build a variant for devices that lack it".to_owned(),
         });
         scan.report(None, finding);
     }

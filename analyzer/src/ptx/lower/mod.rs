@@ -66,6 +66,9 @@ impl<'a> PtxModule<'a> {
         let function = &self.functions[index as usize];
         let interface = Interface {
             platform: Platform::Cuda,
+            built_for: self.target.map(|(arch, _)| arch),
+            max_parameter_bytes: self.max_parameter_bytes(),
+            constant_bytes: self.constant_bytes,
             has_workgroup: true,
             pointer_width: self.address_width,
             max_invocations: function.max_size.and_then(|sides| sides.into_iter().try_fold(1, u32::checked_mul)),

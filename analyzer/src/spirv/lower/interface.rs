@@ -5,7 +5,7 @@ use spirv::{Decoration, ExecutionMode, ExecutionModel, FunctionParameterAttribut
 use super::{Lowerer, Slot};
 use crate::ir::arithmetic::mask;
 use crate::ir::{Object, ObjectId, ObjectKind, Op, Space, UnaryOp};
-use crate::kernel::{Field, Parameter, Scalar, Spec};
+use crate::kernel::{Field, Parameter, Scalar, Spec, Stage};
 use crate::spirv::words::Instruction;
 use crate::spirv::{Layout, Type, literal};
 
@@ -24,6 +24,11 @@ impl Lowerer<'_> {
         self.builder.site.position = entry_point.position;
         let model = ExecutionModel::from_u32(entry_point.word(0));
         self.interface.has_workgroup = matches!(model, Some(GLCompute | Kernel | TaskNV | MeshNV | TaskEXT | MeshEXT));
+        self.interface.stage = match model {
+            Some(MeshEXT) => Stage::Mesh { vertices: 0, primitives: 0 },
+            Some(TaskEXT) => Stage::Task,
+            _ => Stage::Other,
+        };
         self.declare_specs();
 
         let mut size = None;
@@ -46,6 +51,14 @@ impl Lowerer<'_> {
                     | ExecutionMode::RoundingModeRTNINTEL
                     | ExecutionMode::DenormFlushToZero,
                 ) => self.builder.altered_floats.push(mode.word(2) as u8),
+                Some(ExecutionMode::OutputVertices) if let Stage::Mesh { vertices, .. } = &mut self.interface.stage => {
+                    *vertices = mode.word(2)
+                }
+                Some(ExecutionMode::OutputPrimitivesEXT)
+                    if let Stage::Mesh { primitives, .. } = &mut self.interface.stage =>
+                {
+                    *primitives = mode.word(2)
+                }
                 Some(ExecutionMode::MaxWorkgroupSizeINTEL) => {
                     self.interface.max_invocations = sides.into_iter().try_fold(1, u32::checked_mul);
                 }
@@ -59,8 +72,13 @@ impl Lowerer<'_> {
 
         // The host supplies these even where the code never reads them.
         for &id in entry_point.words_from(entry_point.string(2).1) {
-            if module.definition(id).word(2) == StorageClass::PushConstant as u32 {
-                self.slot(id);
+            let variable = module.definition(id);
+            match StorageClass::from_u32(variable.word(2)) {
+                Some(StorageClass::PushConstant) => _ = self.slot(id),
+                Some(StorageClass::TaskPayloadWorkgroupEXT) => {
+                    self.interface.payload_bytes = module.size(self.variable_contents(variable).0).unwrap_or(0)
+                }
+                _ => {}
             }
         }
         let parameters = module.function_body(function).take_while(|inst| !inst.is(SpvOp::Label));
