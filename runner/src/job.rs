@@ -17,6 +17,8 @@ pub struct Job {
     pub plan: Plan,
     /// With none, the module runs as it is.
     pub watch: Option<Watch>,
+    /// The index of the device buffer whose bytes go in [`Outcome::returned`].
+    pub returned_buffer: Option<usize>,
     /// Whether to fill in [`Outcome::digests`].
     pub digests_buffers: bool,
     /// Whether to compile before the launch even where that doubles the work, as some OpenCL runtimes put it off.
@@ -34,6 +36,7 @@ pub struct Outcome {
     pub duration: Duration,
     /// A hash of each device buffer after the run.
     pub digests: Vec<u64>,
+    pub returned: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +61,7 @@ impl Job {
             Module::Spirv(module) => bytemuck::cast_slice(module.words()).to_vec(),
             Module::Ptx(module) => module.text().to_vec(),
         };
-        Self { module, entry, plan, watch, digests_buffers: false, compiles_ahead: false }
+        Self { module, entry, plan, watch, returned_buffer: None, digests_buffers: false, compiles_ahead: false }
     }
 }
 

@@ -60,7 +60,9 @@ impl Facts<'_> {
                 let (a, b) = (self.require_side_condition(a, guards)?, self.require_side_condition(b, guards)?);
                 Some(self.ledger.both(a, b))
             }
-            None if self.is_ordinarily_negative(margin) => self.prove(margin, guards),
+            None if self.is_ordinarily_negative(margin) && !self.provisos.contains(&margin) => {
+                self.prove(margin, guards)
+            }
             None => self.require_formula(margin, guards),
         }
     }

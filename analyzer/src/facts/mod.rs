@@ -80,6 +80,8 @@ pub struct Facts<'a> {
     arms: FxHashMap<Value, choices::Arms>,
     /// The values whose low bits a mask clears, as it does for the trip count of an unrolled loop.
     rounded_down: FxHashSet<Value>,
+    /// The margins that make an operation defined. A host meets them, however little room they leave an argument.
+    provisos: FxHashSet<Expr>,
     /// The start of each carried value that only shrinks.
     shrinking: FxHashMap<Value, values::Symbol>,
     /// What shows that a margin is never negative in its loop; `None` also while that is being tried.
@@ -118,6 +120,7 @@ impl<'a> Facts<'a> {
             depth: 0,
             arms: FxHashMap::default(),
             rounded_down: FxHashSet::default(),
+            provisos: FxHashSet::default(),
             shrinking: FxHashMap::default(),
             invariants: FxHashMap::default(),
             read_sizes: Vec::new(),

@@ -4,14 +4,14 @@ use super::Facts;
 use super::atom::AtomKind;
 use super::interval::Interval;
 use super::needs::Node;
+use super::polynomial::Expr;
 use super::values::Symbol;
 use crate::ir::{BinaryOp, Op, Value};
 
 impl Facts<'_> {
     /// The symbol of `value`, with the condition among its needs.
     pub(super) fn provided(&mut self, value: Value, condition: Value) -> Option<Symbol> {
-        use BinaryOp::*;
-        let Op::Binary(relation @ (ULt | ULe | SLt | SLe), a, b) = self.body.op(condition) else { return None };
+        let margin = self.slack_of(condition)?;
         let symbol = self.symbol(value)?;
         // Nothing is known of it anyway, and a need would only spoil the guards on it.
         if self.algebra.kind(symbol.expr) == Some(AtomKind::Opaque(value))
@@ -19,13 +19,25 @@ impl Facts<'_> {
         {
             return None;
         }
-        let low = self.integer(a, relation.is_signed())?;
-        let high = self.integer(b, relation.is_signed())?;
-        let gap = i64::from(matches!(relation, ULt | SLt));
-        let margin = self.combined(high, low, |algebra, high, low| algebra.sub(high, low)?.plus(-gap))?;
         let is_open = self.algebra.range(margin.expr).low < 0;
+        self.provisos.extend(is_open.then_some(margin.expr));
         let holds = self.ledger.need(if is_open { Node::Nonnegative(margin.expr) } else { Node::Nothing });
         let needs = self.ledger.both(margin.needs, holds);
         Some(Symbol { needs: self.ledger.both(symbol.needs, needs), ..symbol })
+    }
+
+    /// What is not negative just where a condition holds.
+    fn slack_of(&mut self, condition: Value) -> Option<Symbol> {
+        use BinaryOp::*;
+        match self.body.op(condition) {
+            Op::Const(0) => Some(Expr::of(-1).into()),
+            Op::Binary(relation @ (ULt | ULe | SLt | SLe), a, b) => {
+                let low = self.integer(a, relation.is_signed())?;
+                let high = self.integer(b, relation.is_signed())?;
+                let gap = i64::from(matches!(relation, ULt | SLt));
+                self.combined(high, low, |algebra, high, low| algebra.sub(high, low)?.plus(-gap))
+            }
+            _ => None,
+        }
     }
 }

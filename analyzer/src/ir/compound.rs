@@ -37,6 +37,12 @@ impl Builder {
         self.provided(value, operand, BinaryOp::ULt, limit)
     }
 
+    /// The same, where some devices give `value` for any operand.
+    pub fn portable_below(&mut self, value: Value, operand: Value, limit: u64) -> Value {
+        let condition = self.binary_with(BinaryOp::ULt, operand, limit);
+        self.binary(BinaryOp::Portable, value, condition)
+    }
+
     /// `value` where `operand`, as a signed number, is `least` or more.
     pub fn provided_from(&mut self, value: Value, operand: Value, least: i64) -> Value {
         let least = self.constant_like(least as u64, operand);

@@ -146,7 +146,8 @@ impl Builder {
         use BinaryOp::*;
         let width = self.body.width(a);
         Some(match (op, self.body.op(a), bits) {
-            (Provided | Portable, _, 0) => self.unknown_constant(width),
+            (Provided, _, 0) => self.unknown_constant(width),
+            (Portable, _, 0) => return None,
             (Provided | Portable, ..) => a,
             (_, Op::Const(first), _) => self.constant(op.apply(first, bits, width)?, result_width),
             (Add | Sub | Or | Xor | Shl | LShr | AShr, _, 0) | (Mul | UDiv | SDiv, _, 1) => a,

@@ -117,7 +117,12 @@ pub fn run(driver: &mut dyn Driver, device: &Device, job: &Job, announce: &dyn F
         records = layout.decode(plan, watch, &words);
     }
     let digests = if job.digests_buffers { digests(driver, plan)? } else { Vec::new() };
-    Ok(Outcome { coverage: patched.coverage, records, addresses, duration, digests })
+    let mut returned = Vec::new();
+    if let Some(buffer) = job.returned_buffer.map(|index| &plan.buffers[index]) {
+        returned.resize(buffer.size as usize, 0);
+        driver.read(buffer.start, &mut returned)?;
+    }
+    Ok(Outcome { coverage: patched.coverage, records, addresses, duration, digests, returned })
 }
 
 /// The failure of a launch that needs subgroups of a size that the device does not give it.

@@ -2,6 +2,7 @@
 
 use super::arithmetic::U32;
 use super::{Activation, Lowerer, Step};
+use crate::ir::builder::Builder;
 use crate::ir::{BinaryOp, UnaryOp, Value};
 
 impl Lowerer<'_> {
@@ -35,13 +36,17 @@ impl Lowerer<'_> {
                 .map(|[a, by]| self.builder.binary(if main.is_signed() { AShr } else { LShr }, a, by)),
             b"bfe" => {
                 let [a, first, count] = self.sources(activation, step, [main, U32, U32])?;
-                let [first, count] = self.field_limits([first, count]);
-                Some(self.builder.bit_field(a, first, count, main.is_signed()))
+                Some(self.with_field([first, count], |builder, [first, count]| {
+                    let field = builder.bit_field(a, first, count, main.is_signed());
+                    // ptxas does not keep the sign of a field that starts at a constant past the top.
+                    if main.is_signed() { builder.portable_below(field, first, main.width.into()) } else { field }
+                }))
             }
             b"bfi" => {
                 let [inserted, base, first, count] = self.sources(activation, step, [main, main, U32, U32])?;
-                let [first, count] = self.field_limits([first, count]);
-                Some(self.builder.insert_bit_field(base, inserted, first, count))
+                Some(self.with_field([first, count], |builder, [first, count]| {
+                    builder.insert_bit_field(base, inserted, first, count)
+                }))
             }
             b"bmsk" if step.opcode.has("clamp") => {
                 let [first, count] = self.sources(activation, step, [U32; 2])?;
@@ -70,9 +75,15 @@ impl Lowerer<'_> {
         }
     }
 
-    /// Only the low byte of a field's position and of its length counts.
-    fn field_limits(&mut self, operands: [Value; 2]) -> [Value; 2] {
-        operands.map(|operand| self.builder.binary_with(BinaryOp::And, operand, 0xff))
+    /// Only the low byte of a field's position and of its length counts. In 64 bits, devices heed the rest too.
+    fn with_field(&mut self, limits: [Value; 2], operation: impl Fn(&mut Builder, [Value; 2]) -> Value) -> Value {
+        let builder = &mut self.builder;
+        let bytes = limits.map(|limit| builder.binary_with(BinaryOp::And, limit, u8::MAX.into()));
+        let result = operation(builder, bytes);
+        if builder.body.width(result) < 64 {
+            return result;
+        }
+        limits.into_iter().fold(result, |result, limit| builder.provided_below(result, limit, 1 << u8::BITS))
     }
 
     /// Each digit of the selector picks one of the eight bytes, or spreads its sign.
