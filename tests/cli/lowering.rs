@@ -22,6 +22,8 @@ fn an_undefined_value_proves_nothing() {
         ("63u >> (t + 1)", "63u >> t"),
         ("63u >> data", "63u >> (data & 31)"),
         ("63u >> 32 + 0 * t", "63u >> 31 + 0 * t"),
+        ("63 / t", "63 / (t + 1)"),
+        ("uint(data) % t", "uint(data) % (t + 1)"),
         ("(t - 1) % 48", "(t + 47) % 48"),
         ("(t - 1) % 64", "(t + 63) % 64"),
         ("data % 64", "(data & 0xffff) % 64"),
@@ -40,6 +42,7 @@ fn a_guard_or_a_launch_can_define_a_value() {
     assert_eq!(indexed("if (t > 0)", "(t - 1) % 48", None), "proved");
     assert_eq!(indexed("if (data >= 0)", "data % 64", None), "proved");
     assert_eq!(indexed("if (uint(data) < 32u)", "63u >> data", None), "proved");
+    assert_eq!(indexed("if (t != 0)", "63 / t", None), "proved");
     assert_eq!(indexed("", "63u >> pushed", None), "conditional");
     assert_eq!(indexed("", "63u >> pushed", Some("push = [31]")), "proved");
     assert_eq!(indexed("", "63u >> pushed", Some("push = [32]")), "unknown");

@@ -19,11 +19,30 @@ impl Facts<'_> {
         {
             return None;
         }
+        Some(self.given_that(symbol, margin))
+    }
+
+    /// The result of a division, with a divisor other than zero among its needs.
+    pub(super) fn unless_by_zero(&mut self, result: Symbol, divisor: Value, is_signed: bool) -> Option<Symbol> {
+        let divisor = self.integer(divisor, is_signed)?;
+        if self.algebra.range(divisor.expr).high < 0 {
+            return Some(result);
+        }
+        let margin = match self.algebra.kind(divisor.expr) {
+            _ if self.algebra.range(divisor.expr).low > 0 => Expr::of(0),
+            // This is easier to show, and to read.
+            Some(AtomKind::Quotient { of, by, .. }) => self.algebra.sub(of, by)?,
+            _ => divisor.expr.plus(-1)?,
+        };
+        Some(self.given_that(result, Symbol { expr: margin, ..divisor }))
+    }
+
+    fn given_that(&mut self, symbol: Symbol, margin: Symbol) -> Symbol {
         let is_open = self.algebra.range(margin.expr).low < 0;
         self.provisos.extend(is_open.then_some(margin.expr));
         let holds = self.ledger.need(if is_open { Node::Nonnegative(margin.expr) } else { Node::Nothing });
         let needs = self.ledger.both(margin.needs, holds);
-        Some(Symbol { needs: self.ledger.both(symbol.needs, needs), ..symbol })
+        Symbol { needs: self.ledger.both(symbol.needs, needs), ..symbol }
     }
 
     /// What is not negative just where a condition holds.

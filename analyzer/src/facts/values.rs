@@ -344,7 +344,10 @@ impl Facts<'_> {
                     self.with_remainders(result, width).unwrap_or(result)
                 })
             }
-            UDiv | SDiv | URem | SRem => self.divide(a, b, op.is_signed(), matches!(op, URem | SRem)),
+            UDiv | SDiv | URem | SRem => {
+                let result = self.divide(a, b, op.is_signed(), matches!(op, URem | SRem))?;
+                self.unless_by_zero(result, b, op.is_signed())
+            }
             UMin | UMax | SMin | SMax => self.extreme(a, b, op.is_signed(), matches!(op, UMin | SMin)),
             Provided | Portable => self.provided(a, b),
             UMulHigh | SMulHigh => self.high_product(op, a, b),
