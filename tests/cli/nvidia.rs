@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use kscan_analyzer::container;
+
 use crate::project::{Project, Run, checkout, items};
 
 fn scan(arguments: &str) -> Run {
@@ -90,5 +92,16 @@ fn the_limits_of_a_target_hold_for_the_entry_that_it_picks() {
         let report = project.json("clear.fatbin --launch launch.toml");
         let modules: Vec<_> = items(&report["findings"][0]["instances"]).iter().map(|each| &each["module"]).collect();
         assert_eq!(modules, [picked]);
+    }
+}
+
+#[test]
+fn damage_anywhere_in_a_cubin_never_panics_or_invents_modules() {
+    let cubin = fixture("with-ptx.cubin");
+    for at in 0..cubin.len() {
+        let mut damaged = cubin.clone();
+        damaged[at] ^= 0xff;
+        let stored = container::index(&damaged, &|_| ()).unwrap_or_default().stored;
+        assert!(stored.iter().map(|each| each.unpack(&damaged).modules.len()).sum::<usize>() <= 1);
     }
 }
