@@ -122,7 +122,7 @@ impl<'a> Selection<'a> {
         let walk = modules::walk(&self.files, &self.threads, |origin, stored, share| {
             let origin = Arc::new(origin);
             let visited = guard::catch(|| self.visit_module(&origin, stored, share, &visit));
-            visited.and_then(|visited| visited).map_err(|cause| (origin.path.clone(), origin.error(cause)))
+            visited.and_then(|visited| visited).map_err(|cause| (origin, cause))
         });
 
         let mut unread = walk.unread;
@@ -130,7 +130,7 @@ impl<'a> Selection<'a> {
         for visited in walk.results {
             match visited {
                 Ok(module) => modules.push(module),
-                Err(fault) => unread.push(fault),
+                Err((origin, cause)) => unread.push((origin.path.clone(), origin.error(cause))),
             }
         }
         unread.extend(passed_over(&modules));

@@ -94,7 +94,8 @@ fn each_of_20000_kernels_gets_its_own_launch() {
     let project = Project::with("many.ptx", format!(".version 8.0 .target sm_80 .address_size 64\n{kernels}"));
     // Half go by a part of the name.
     let launch = |number| {
-        let (prefix, size) = (if number % 2 == 0 { "fill" } else { "" }, if number == 12_345 { 64 } else { 32 });
+        let prefix = if number % 2 == 0 { "fill" } else { "" };
+        let size = if number == 12_345 { 64 } else { 32 };
         format!("[[launch]]\nkernel = '{prefix}_{number}_'\nworkgroup = [{size}]\n")
     };
     let launches: String = numbers.map(launch).collect();

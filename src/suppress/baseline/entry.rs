@@ -176,7 +176,8 @@ impl<'a> Bug<'a> {
         }
         if let Some(lines) = accepted.lines.filter(|&lines| self.lines.len() > lines) {
             let places = first_few(self.lines.iter().map(|(file, line)| format!("{file}:{line}")));
-            let (before, now) = (counted(lines, "line"), self.lines.len());
+            let before = counted(lines, "line");
+            let now = self.lines.len();
             return Some(format!("the baseline accepts this on {before}, and it is now on {now}: {places}"));
         }
         let new =

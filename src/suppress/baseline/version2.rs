@@ -109,7 +109,8 @@ impl Accepted {
             names.extend(paths.into_iter().map(|path| (path, file.to_owned())));
         }
         if !beside_original.is_empty() {
-            let (count, root) = (counted(beside_original.len(), "file"), self.root.0.display());
+            let count = counted(beside_original.len(), "file");
+            let root = self.root.0.display();
             let message = format!("{count} taken for another build of {root}: {}", first_few(beside_original.iter()));
             notices.push(Notice::new(Level::Note, message));
         }
