@@ -17,9 +17,11 @@ pub fn findings(
     let Guesses { module, kernel, stated, .. } = guesses;
     let mut found = Vec::new();
     for (index, site) in evidence.watch.sites.iter().enumerate() {
-        let is_known = known.iter().any(|finding| {
-            matches!(&finding.replay.subject, Subject::Accesses(own) if own.iter().any(|access| site.accesses.contains(access)))
-                && finding.rule != Rule::UninitializedRead
+        let is_known = known.iter().any(|finding| match &finding.replay.subject {
+            Subject::Accesses(own) if finding.rule != Rule::UninitializedRead => {
+                own.iter().any(|access| site.accesses.contains(access))
+            }
+            _ => false,
         });
         for Sighting { rule, region, confirmation } in evidence.sightings(index).filter(|_| !is_known) {
             let access = &kernel.body.accesses[site.accesses[0]];

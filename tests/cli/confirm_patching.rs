@@ -70,7 +70,7 @@ fn assert_patches_are_valid(modules: &[PathBuf]) -> usize {
             }
         };
         sites += patched.coverage.len();
-        watched += patched.coverage.iter().filter(|&&coverage| coverage != Coverage::None).count();
+        watched += patched.coverage.iter().filter(|coverage| coverage.checks_bounds()).count();
         // Vulkan has rules of its own, which a module may break and still be valid SPIR-V.
         let vulkan = (kernel.interface.platform == Platform::Vulkan).then_some("vulkan1.3");
         for environment in vulkan.into_iter().chain(["spv1.6"]) {

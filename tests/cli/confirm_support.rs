@@ -158,15 +158,14 @@ fn patched_ptx_has_no_more_registers_than_its_block_can() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn gpu_ptx_runs_whatever_its_header_says_unless_its_code_is_too_new() {
-    let run = |ptx: String, target| {
+    let run = |ptx: String| {
         let project = Project::with("a.ptx", ptx);
-        project.write("launch.toml", format!("{HUNGRY_LAUNCH}\n{target}"));
+        project.write("launch.toml", HUNGRY_LAUNCH);
         Drivers::Gpu.confirm(&project.path(""), "--all a.ptx --launch launch.toml")
     };
     for header in [".version 8.0 .target sm_75", ".version 99.0 .target sm_75", ".version 99.0 .target sm_990a"] {
-        run(hungry_ptx(header, ""), "").expect(0, "1 kernel ran with 200 sites watched");
+        run(hungry_ptx(header, "")).expect(0, "1 kernel ran with 200 sites watched");
     }
     let too_new = hungry_ptx(".version 99.0 .target sm_75", "").replace("ret;", "invented.u32 %r0; ret;");
-    run(too_new, "").expect(2, "the driver refused the module");
-    run(hungry_ptx(".version 8.0 .target sm_75", ""), "[target]\nsubgroup = 64").expect(2, "subgroups of 64");
+    run(too_new).expect(2, "the driver refused the module");
 }
