@@ -40,6 +40,7 @@ pub struct Kernel {
 struct Landmarks {
     inputs: Vec<Value>,
     builtins: Vec<(Value, Builtin)>,
+    measured: Vec<ObjectId>,
     barriers: Vec<(Value, BlockId)>,
     effects: Vec<(Value, List)>,
 }
@@ -189,6 +190,7 @@ impl Landmarks {
             match inst.op {
                 Op::Input(..) => found.inputs.push(value),
                 Op::Builtin(builtin) => found.builtins.push((value, builtin)),
+                Op::SizeOf(object) => found.measured.push(object),
                 Op::Barrier(..) => found.barriers.push((value, body.block_of(value))),
                 Op::Effect(list) => found.effects.push((value, list)),
                 _ => {}
@@ -328,6 +330,11 @@ impl Kernel {
 
     pub fn uses_builtin(&self, wanted: impl Fn(Builtin) -> bool) -> bool {
         self.landmarks.builtins.iter().any(|&(value, builtin)| wanted(builtin) && self.is_used(value))
+    }
+
+    /// The objects whose size the kernel asks for.
+    pub fn measured_objects(&self) -> &[ObjectId] {
+        &self.landmarks.measured
     }
 
     /// What the kernel reads of its arguments and uniform buffers.

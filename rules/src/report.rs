@@ -4,9 +4,9 @@ use std::ops::AddAssign;
 
 use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::{Slice, Watch};
-use kscan_analyzer::facts::{Check, Purpose, Undecided};
 use kscan_analyzer::ir::{AccessId, Space};
 use kscan_analyzer::launch::{Launch, LaunchError, Setting, Target};
+use kscan_analyzer::prove::{Cause, Outcome};
 use kscan_analyzer::{Kernel, Module, Place};
 use serde::Serialize;
 
@@ -14,7 +14,7 @@ use crate::rules::*;
 use crate::scan::Scan;
 use crate::search::{AMPLE, Effort};
 use crate::shapes::Basis;
-use crate::{Finding, Level, Occurrence, contract, wording};
+use crate::{Finding, Level, Occurrence, wording};
 
 pub struct Options<'a> {
     pub target: &'a Target,
@@ -62,7 +62,7 @@ pub struct VerdictCounts {
 pub(crate) enum Verdict {
     Proved,
     Conditional,
-    Unknown(Undecided),
+    Unknown(Cause),
     Flagged,
 }
 
@@ -96,8 +96,7 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
     };
     let settings = options.settings(&kernel)?;
     let of_binary = Setting::of_binary(&kernel, target);
-    let purpose = if settings.is_empty() { Purpose::Verdicts } else { Purpose::Contract };
-    let mut binary = Scan::new(module, entry, &kernel, target, &of_binary, purpose);
+    let mut binary = Scan::new(module, entry, &kernel, target, &of_binary);
     let mut verdicts = vec![Verdict::Proved; kernel.body.accesses.len()];
     unsupported_feature::check(&mut binary);
     report.findings = std::mem::take(&mut binary.findings);
@@ -113,11 +112,10 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
         launches.flat_map(|(index, (launch, whole))| whole.parts().into_iter().map(move |part| (index, launch, part)));
     for (index, launch, setting) in parts {
         let setting = &setting;
-        let mut scan = Scan::new(module, entry, &kernel, target, setting, purpose);
+        let mut scan = Scan::new(module, entry, &kernel, target, setting);
         invalid_launch::check(&mut scan, Some(launch));
         if scan.findings.iter().all(|finding| finding.level != Level::Error) {
             check_code(&mut scan);
-            contract::explain_broken_clauses(&mut binary, &mut scan);
         }
         scan.findings.iter_mut().for_each(|finding| finding.replay.launch = Some(index));
         // Where the launch gives a buffer's size, there is no need to guess it.
@@ -163,24 +161,20 @@ fn check_code(scan: &mut Scan) {
 }
 
 impl Verdict {
-    pub(crate) fn of(checks: [Check; 3]) -> Self {
-        let verdict = |check| match check {
-            Check::Proved => Self::Proved,
-            Check::Conditional(_) => Self::Conditional,
-            Check::Unknown(cause) => Self::Unknown(cause),
-        };
-        let verdicts = checks.map(verdict);
-        verdicts
-            .into_iter()
-            .find(|verdict| matches!(verdict, Self::Unknown(_)))
-            .unwrap_or(verdicts[0].max(verdicts[1]).max(verdicts[2]))
+    /// The worst of some outcomes. Of several causes, it keeps the first.
+    pub(crate) fn of<'o>(outcomes: impl IntoIterator<Item = &'o Outcome>) -> Self {
+        outcomes.into_iter().fold(Self::Proved, |worst, outcome| match (worst, outcome) {
+            (Self::Unknown(_), _) | (_, Outcome::Proved) => worst,
+            (_, Outcome::Conditional(_)) => Self::Conditional,
+            (_, &Outcome::Unknown(cause)) => Self::Unknown(cause),
+        })
     }
 }
 
 impl KernelReport {
     fn add(&mut self, verdicts: &mut [Verdict], scan: &mut Scan) {
         for (verdict, access) in verdicts.iter_mut().zip(scan.accesses()) {
-            *verdict = Verdict::of(scan.checks(access)).max(*verdict);
+            *verdict = Verdict::of(scan.assessment(access).outcomes()).max(*verdict);
         }
         self.needs_workgroup_size |= scan.shapes.basis == Basis::Guessed && scan.has_workgroup_accesses();
         let earlier = self.findings.len();

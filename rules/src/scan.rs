@@ -1,18 +1,21 @@
 //! One kernel under one setting: what the rules share.
 
 use cranelift_entity::EntityRef;
+use kscan_analyzer::algebra::{Term, Traits};
 use kscan_analyzer::eval::Sample;
-use kscan_analyzer::facts::{Assessment, Causes, Check, Dependence, Facts, Purpose, Term, Traits};
+use kscan_analyzer::flow::{Causes, DataGate, Dependence};
 use kscan_analyzer::ir::arithmetic::signed;
-use kscan_analyzer::ir::{Access, AccessId, ObjectId, Op, Space, SpecId, Value};
+use kscan_analyzer::ir::{AccessId, ObjectId, Op, Space, SpecId, Value};
 use kscan_analyzer::kernel::Scalar;
 use kscan_analyzer::launch::{Setting, Target};
 use kscan_analyzer::{Kernel, Module};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use crate::analysis::Assessment;
 use crate::search::Observation;
 use crate::shapes::{Basis, Shapes};
 use crate::{Finding, FindingKey, Label, Level, Replay, Rule, Subject, Witness, wording};
+use kscan_analyzer::prove::{Broken, Outcome, Prover};
 
 /// The most values that a witness lists.
 const MAX_VALUES: usize = 8;
@@ -25,12 +28,12 @@ pub struct Scan<'a> {
     pub kernel: &'a Kernel,
     pub target: &'a Target,
     pub stated: &'a Setting,
-    pub facts: Facts<'a>,
+    pub prover: Prover<'a>,
     assessments: Vec<Assessment>,
     pub shapes: Shapes,
     /// What is stated, with the default constants and the first of the shapes.
     pub usual: Setting,
-    exceeding: Vec<bool>,
+    broken: Broken,
     pub findings: Vec<Finding>,
 }
 
@@ -41,45 +44,31 @@ impl<'a> Scan<'a> {
         kernel: &'a Kernel,
         target: &'a Target,
         stated: &'a Setting,
-        purpose: Purpose,
     ) -> Self {
-        let mut facts = Facts::new(kernel, stated, purpose);
-        let assessments: Vec<_> = kernel.body.accesses.keys().map(|access| facts.assess(access)).collect();
-        let shapes = Shapes::new(&facts, &assessments);
+        let mut prover = Prover::new(kernel, stated);
+        let assessments: Vec<_> =
+            kernel.body.accesses.keys().map(|access| Assessment::new(&mut prover, access)).collect();
+        let shapes = Shapes::new(&prover.model, &assessments);
         let usual = stated.with_workgroup(kernel, shapes.sizes[0]);
-        let sizes: Vec<_> = kernel.body.objects.keys().map(|object| usual.extent(kernel, object)).collect();
-        let mut values = FxHashMap::default();
-        let exceeds = |(access, assessment): (&Access, &Assessment)| {
-            let ((_, size), end) = (sizes[access.object?.index()]?, assessment.end?);
-            let terms = (*values
-                .entry(end.without_constant())
-                .or_insert_with(|| facts.evaluate(end.without_constant(), &usual)))?;
-            Some(terms + i128::from(end.constant) > size.into())
-        };
-        let exceeding =
-            kernel.body.accesses.values().zip(&assessments).map(exceeds).map(|exceeds| exceeds == Some(true)).collect();
-        Self {
-            module,
-            entry,
-            kernel,
-            target,
-            stated,
-            facts,
-            assessments,
-            shapes,
-            usual,
-            exceeding,
-            findings: Vec::new(),
-        }
+        let broken = prover.broken_by(&usual);
+        Self { module, entry, kernel, target, stated, prover, assessments, shapes, usual, broken, findings: Vec::new() }
     }
 
-    pub fn assessment(&self, access: AccessId) -> Assessment {
-        self.assessments[access.index()]
+    pub fn assessment(&self, access: AccessId) -> &Assessment {
+        &self.assessments[access.index()]
     }
 
     /// Whether the best bound on an access is past the end of its object, with the usual constants and workgroup size.
     pub fn exceeds(&self, access: AccessId) -> bool {
-        self.exceeding[access.index()]
+        let Assessment { bounds, arrays, end, .. } = self.assessment(access);
+        let is_past = || {
+            Some(
+                self.prover.model.evaluate((*end)?, &self.usual)?
+                    > self.usual.extent(self.kernel, self.object(access)?)?.1.into(),
+            )
+        };
+        [bounds, arrays].into_iter().filter_map(Outcome::proof).any(|proof| self.broken.contains(proof))
+            || bounds.cause().is_some() && is_past() == Some(true)
     }
 
     pub fn accesses(&self) -> impl Iterator<Item = AccessId> + use<> {
@@ -103,12 +92,6 @@ impl<'a> Scan<'a> {
         self.accesses().any(|access| self.kernel.space(access) == Space::Workgroup)
     }
 
-    /// The checks that decide an access's verdict. In a buffer, only its bytes count and not the arrays inside it.
-    pub fn checks(&self, access: AccessId) -> [Check; 3] {
-        let Assessment { bounds, alignment, subscripts, .. } = self.assessment(access);
-        [bounds, alignment, if self.kernel.space(access) == Space::Global { Check::Proved } else { subscripts }]
-    }
-
     /// The unstated things that decide how large an access's object is, and where it goes: in `sample`, or ever.
     pub fn causes(&self, access: AccessId, sample: Option<&Sample>) -> Causes {
         let size = self.object(access).and_then(|object| self.kernel.body.objects[object].size);
@@ -126,7 +109,7 @@ impl<'a> Scan<'a> {
     /// Whether an access follows one like it, in its loop or peeled off it. Its first iteration may then be a later
     /// one of the source.
     fn may_be_unrolled(&self, access: AccessId) -> bool {
-        let (accesses, algebra) = (&self.kernel.body.accesses, &self.facts.algebra);
+        let (accesses, algebra) = (&self.kernel.body.accesses, &self.prover.model.algebra);
         let in_loop = |access: AccessId| self.kernel.cfg.loops_around(accesses[access].block).next();
         // The offset in the iteration before the first, or for an access outside a loop its offset.
         let peeled = |access| {
@@ -181,6 +164,22 @@ impl<'a> Scan<'a> {
         }
     }
 
+    /// The most that a fault can be where the run got to its access only on data that kscan made up. Code behind a
+    /// switch is still meant to run, but a host may pass it a stand-in for a buffer when the switch is off.
+    pub fn level_behind_data(&self, access: AccessId) -> Option<Level> {
+        let is_own = self.object(access).is_some_and(|object| self.kernel.body.objects[object].size.is_some());
+        let level = |gate| match gate {
+            DataGate::Switch if is_own => Some(Level::Error),
+            DataGate::Mask if !is_own => None,
+            _ => Some(Level::Warning),
+        };
+        Dependence::data_gates(self.kernel, self.stated, access)
+            .into_iter()
+            .map(level)
+            .min()
+            .unwrap_or(Some(Level::Error))
+    }
+
     /// A finding about what was seen of one invocation, with its witness and what that takes for granted.
     pub fn witnessed(
         &self,
@@ -204,7 +203,7 @@ impl<'a> Scan<'a> {
             Dependence::of(kernel, self.stated, body.operands(inst).into_iter().chain(tests).chain(size)).inputs;
         let values = inputs
             .into_iter()
-            .filter_map(|input| Some((self.facts.value_name(input), self.integer_value(input, &seen.setting)?)));
+            .filter_map(|input| Some((self.prover.model.value_name(input), self.integer_value(input, &seen.setting)?)));
         let values: std::collections::BTreeMap<_, _> = values.take(MAX_VALUES).collect();
 
         let mut note = format!("workgroup {}{}", wording::size(workgroup), self.shapes.basis.remark());

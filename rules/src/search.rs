@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::{Fill, Followed, Run, Slice, Trial};
-use kscan_analyzer::facts::{Causes, Dependence};
+use kscan_analyzer::flow::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, BlockId, Builtin, Op, Value};
 use kscan_analyzer::kernel::Platform;
 use kscan_analyzer::launch::Setting;

@@ -1,7 +1,8 @@
 //! The workgroup sizes at which a kernel is run, where nobody has stated one.
 
-use kscan_analyzer::facts::{Assessment, Facts};
+use crate::analysis::Assessment;
 use kscan_analyzer::ir::{Builtin, Space};
+use kscan_analyzer::model::Model;
 
 /// By the number of axes that a kernel reads.
 const GUESSES: [[u32; 3]; 3] = [[64, 1, 1], [8, 8, 1], [4, 4, 4]];
@@ -38,8 +39,8 @@ impl Basis {
 }
 
 impl Shapes {
-    pub fn new(facts: &Facts, assessments: &[Assessment]) -> Self {
-        let (kernel, stated) = (facts.kernel, facts.setting);
+    pub fn new(model: &Model, assessments: &[Assessment]) -> Self {
+        let (kernel, stated) = (model.kernel, model.setting);
         let only = |basis, size| Self { basis, sizes: vec![size] };
         if let Some(size) = stated.workgroup {
             return only(Basis::Stated, size);
@@ -52,7 +53,7 @@ impl Shapes {
         let axes = if reads(2) { 3 } else { 1 + usize::from(reads(1)) };
         match kernel.interface.max_invocations {
             Some(total @ 1..=MAX_INVOCATIONS) => Self { basis: Basis::Bounded, sizes: factorizations(total, axes) },
-            _ => suggested(facts, assessments, axes).map_or(only(Basis::Guessed, GUESSES[axes - 1]), |size| Self {
+            _ => suggested(model, assessments, axes).map_or(only(Basis::Guessed, GUESSES[axes - 1]), |size| Self {
                 basis: Basis::Suggested,
                 sizes: with_rounder(size),
             }),
@@ -79,8 +80,8 @@ fn factorizations(total: u32, axes: usize) -> Vec<[u32; 3]> {
 }
 
 /// The largest size at which every access to a workgroup array fits, if those arrays set a limit at all.
-fn suggested(facts: &Facts, assessments: &[Assessment], axes: usize) -> Option<[u32; 3]> {
-    let (kernel, body) = (facts.kernel, &facts.kernel.body);
+fn suggested(model: &Model, assessments: &[Assessment], axes: usize) -> Option<[u32; 3]> {
+    let (kernel, body) = (model.kernel, &model.kernel.body);
     let mut limits = Vec::new();
     for (access, assessment) in body.accesses.values().zip(assessments) {
         if let Some((object, end)) =
@@ -92,10 +93,10 @@ fn suggested(facts: &Facts, assessments: &[Assessment], axes: usize) -> Option<[
         }
     }
     (!limits.is_empty()).then_some(())?;
-    let mut setting = facts.setting.with_defaults(kernel);
+    let mut setting = model.setting.with_defaults(kernel);
     let mut fits = |size| {
         setting.workgroup = Some(size);
-        limits.iter().all(|&(end, bytes)| facts.evaluate(end, &setting).is_none_or(|end| end <= bytes.into()))
+        limits.iter().all(|&(end, bytes)| model.evaluate(end, &setting).is_none_or(|end| end <= bytes.into()))
     };
     let mut size = [1; 3];
     // The later axes go first: they select rows, and a row's length would otherwise take all the room.

@@ -1,10 +1,12 @@
 //! Holds the verdicts on shipped kernels against runs of them, in made-up launches with the least memory that will do.
 
 use fastrand::Rng;
+use kscan_analyzer::contract::size_clause;
 use kscan_analyzer::eval::{Fill, Slice, Trial, Watch};
-use kscan_analyzer::facts::{Check, Clause, Facts, Purpose};
 use kscan_analyzer::ir::AccessId;
 use kscan_analyzer::launch::{Setting, Target};
+use kscan_analyzer::model::Model;
+use kscan_analyzer::prove::{Claim, Clause, Prover};
 use kscan_analyzer::{Kernel, Module};
 use rustc_hash::FxHashMap;
 
@@ -25,24 +27,24 @@ fn made_up_launch(kernel: &Kernel, of_binary: &Setting, random: &mut Rng) -> Set
 }
 
 /// Gives each buffer the size that the clauses ask for.
-fn fit_buffers(facts: &mut Facts, decided: &[(AccessId, Vec<Clause>)], setting: &mut Setting) {
+fn fit_buffers(model: &mut Model, decided: &[(AccessId, Vec<Clause>)], setting: &mut Setting) {
     let mut sizes = FxHashMap::<_, u64>::default();
     for clause in decided.iter().flat_map(|(_, clauses)| clauses) {
-        let Some((object, least)) = facts.size_clause(clause.condition) else { continue };
-        let least = facts.evaluate(least, setting).and_then(|least| u32::try_from(least).ok()).unwrap_or(0);
+        let Some((object, least)) = size_clause(model, clause.condition) else { continue };
+        let least = model.evaluate(least, setting).and_then(|least| u32::try_from(least).ok()).unwrap_or(0);
         let size = sizes.entry(object).or_default();
         *size = (*size).max(least.into());
     }
-    sizes.into_iter().for_each(|(object, size)| setting.set_size(facts.kernel, object, size));
+    sizes.into_iter().for_each(|(object, size)| setting.set_size(model.kernel, object, size));
 }
 
 /// How many runs of accesses were checked, and those that went outside though their clauses held.
 fn check(kernel: &Kernel, random: &mut Rng) -> (usize, Vec<String>) {
     let of_binary = Setting::of_binary(kernel, &Target::default());
-    let mut facts = Facts::new(kernel, &of_binary, Purpose::Contract);
+    let mut prover = Prover::new(kernel, &of_binary);
     let clauses_of = |access| {
-        let bounds = facts.assess(access).bounds;
-        (!matches!(bounds, Check::Unknown(_))).then(|| (access, facts.clauses(access, bounds)))
+        let bounds = prover.prove(Claim::InBounds(access));
+        bounds.cause().is_none().then(|| (access, prover.clauses(bounds.proof())))
     };
     let decided: Vec<_> = kernel.body.accesses.keys().filter_map(clauses_of).collect();
     let accesses = decided.iter().map(|&(access, _)| access).collect();
@@ -50,13 +52,13 @@ fn check(kernel: &Kernel, random: &mut Rng) -> (usize, Vec<String>) {
     let (mut checked, mut faults) = (0, Vec::new());
     for fill in [Fill::Word(0), Fill::Varied, Fill::Rising].into_iter().cycle().take(LAUNCHES) {
         let mut setting = made_up_launch(kernel, &of_binary, random);
-        fit_buffers(&mut facts, &decided, &mut setting);
+        fit_buffers(&mut prover.model, &decided, &mut setting);
         let group = setting.groups.expect("a made-up launch has a grid").map(|side| side - 1);
         let trial =
             Trial { setting: &setting, group, fill, steps: 200_000, loop_steps: 20_000, lockstep: 32, followed: None };
         let run = slice.run(trial);
         for (access, clauses) in decided.iter().filter(|(access, _)| run.reached.contains_key(access)) {
-            if clauses.iter().all(|clause| facts.holds(clause, &setting) == Some(true)) {
+            if clauses.iter().all(|clause| clause.holds(&prover.model, &setting) == Some(true)) {
                 let fault = run.out_of_bounds.get(access).filter(|sample| sample.subscript.is_none());
                 faults.extend(fault.map(|sample| format!("{access} in group {group:?}: {sample:?}")));
                 checked += 1;

@@ -2,10 +2,10 @@
 
 use kscan_analyzer::Kernel;
 use kscan_analyzer::eval::Fill;
-use kscan_analyzer::facts::{Facts, Purpose};
 use kscan_analyzer::ir::{ObjectId, ObjectKind, Space};
 use kscan_analyzer::kernel::{Parameter, Platform, Scalar};
 use kscan_analyzer::launch::{Allocation, Bytes, Launch, Setting};
+use kscan_analyzer::prove::Prover;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -250,10 +250,10 @@ impl Plan {
 
 /// For each object, the furthest end among its accesses, and whether every one of them had a formula.
 fn needed_sizes(kernel: &Kernel, setting: &Setting) -> FxHashMap<ObjectId, (u64, bool)> {
-    let (mut facts, mut needs) = (Facts::new(kernel, setting, Purpose::Contract), FxHashMap::default());
+    let (mut prover, mut needs) = (Prover::new(kernel, setting), FxHashMap::default());
     for (id, access) in kernel.body.accesses.iter() {
         let Some(object) = access.object.filter(|&object| setting.extent(kernel, object).is_none()) else { continue };
-        let end = facts.assess(id).end.and_then(|end| facts.evaluate(end, setting));
+        let end = prover.end_of(id).and_then(|end| prover.model.evaluate(end, setting));
         let (needed, is_all) = needs.entry(object).or_insert((0, true));
         *needed = end.map_or(0, |end| end.clamp(0, u64::MAX.into()) as u64).max(*needed);
         *is_all &= end.is_some();

@@ -42,6 +42,7 @@ impl Setting {
         }
         setting.workgroup = setting.required_size(kernel).or(launch.workgroup).or(setting.workgroup);
         setting.state_grid(launch, target);
+        setting.has_separate_buffers = true;
         if let Some(offset) = &launch.global_offset {
             if kernel.interface.platform != Platform::OpenCl {
                 return Err(LaunchError::new("only OpenCL and SYCL kernels have a `global_offset`", offset.span()));

@@ -3,7 +3,6 @@
 mod arch;
 mod bind;
 mod bytes;
-mod choose;
 mod file;
 mod given;
 mod long_lists;

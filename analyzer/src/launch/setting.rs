@@ -30,6 +30,8 @@ pub struct Setting {
     /// In one of [`Self::parts`]: the axes along which it has only the short last workgroup.
     pub is_last: [bool; 3],
     pub subgroup: Option<u32>,
+    /// Whether no two of the buffers that the host passes overlap.
+    pub has_separate_buffers: bool,
     pub specs: SecondaryMap<SpecId, Option<u64>>,
     /// The bytes of each parameter. A pointer holds an address inside one of the allocations.
     pub arguments: SecondaryMap<ObjectId, Bytes>,

@@ -1,5 +1,5 @@
 use kscan_analyzer::eval::{Divergence, Fill, Run, Sample, Slice, Watch};
-use kscan_analyzer::facts::{Causes, Dependence};
+use kscan_analyzer::flow::{Causes, Dependence};
 use kscan_analyzer::ir::{BarrierKind, Op, Space, Value};
 use kscan_analyzer::kernel::Platform;
 

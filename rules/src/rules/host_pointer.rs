@@ -1,5 +1,5 @@
 use kscan_analyzer::eval::{Sample, Slice, Watch};
-use kscan_analyzer::facts::Dependence;
+use kscan_analyzer::flow::Dependence;
 use kscan_analyzer::ir::{AccessId, Exit, ObjectId, ObjectKind, Op, Scope, Space};
 use kscan_analyzer::kernel::Platform;
 use kscan_analyzer::names;
@@ -89,6 +89,7 @@ fn judge(scan: &mut Scan, seen: &Observation, this: &[(ObjectId, Method)], unsee
         .chain(likely.into_iter().map(|fault| (Level::Warning, fault)))
     {
         unseen.retain(|&other| scan.object(other) != scan.object(access));
+        let level = level.min(scan.level_behind_data(access).unwrap_or(Level::Warning));
         if !scan.joins_finding(Rule::HostPointer, level, access) {
             let finding = describe(scan, level, method_of(sample), access, seen, sample);
             scan.report(sample.object, finding);

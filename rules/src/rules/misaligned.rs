@@ -1,9 +1,11 @@
 //! `misaligned-workgroup` and `misaligned-access`, which differ only in the memory that they are about.
 
+use kscan_analyzer::algebra::Traits;
 use kscan_analyzer::eval::Sample;
-use kscan_analyzer::facts::{Causes, Check, Dependence, Traits};
+use kscan_analyzer::flow::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, ObjectId, ObjectKind, Space};
 use kscan_analyzer::launch::Allocation;
+use kscan_analyzer::prove::Outcome;
 
 use super::About;
 use crate::scan::Scan;
@@ -66,15 +68,16 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
     let body = &scan.kernel.body;
     let is_suspect = |&access: &AccessId| {
         let (assessment, alignment) = (scan.assessment(access), body.accesses[access].alignment);
-        match (assessment.alignment, assessment.offset) {
-            (Check::Proved, _) => false,
-            (Check::Unknown(_), offset) => {
+        match (&assessment.alignment, assessment.offset) {
+            (Outcome::Proved, _) => false,
+            (Outcome::Unknown(_), offset) => {
                 !scan.stated.allocations.is_empty()
                     || offset.is_some()
                         && !scan.object(access).is_some_and(|object| scan.kernel.is_behind_loaded_pointer(object))
             }
-            (Check::Conditional(_), offset) => {
-                let has_base = scan.object(access).is_some_and(|object| scan.facts.base_alignment(object).is_some());
+            (Outcome::Conditional(_), offset) => {
+                let has_base =
+                    scan.object(access).is_some_and(|object| scan.prover.model.base_alignment(object).is_some());
                 if has_base {
                     !scan.kernel.interface.specs.is_empty()
                 } else {
@@ -87,7 +90,7 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
     let mut objects: Vec<ObjectId> = suspects
         .iter()
         .filter_map(|&access| scan.object(access))
-        .filter(|&object| scan.facts.base_alignment(object).is_none())
+        .filter(|&object| scan.prover.model.base_alignment(object).is_none())
         .collect();
     objects.sort_unstable();
     objects.dedup();
@@ -121,9 +124,10 @@ fn rule_for(scan: &Scan, access: AccessId, sample: &Sample) -> Rule {
 /// The unstated things that the low bits of an access's offset depend on. Any launch has a second invocation.
 fn causes(scan: &mut Scan, access: AccessId) -> Causes {
     let declared = &scan.kernel.body.accesses[access];
-    let residue = scan.assessment(access).offset.and_then(|offset| scan.facts.residue(offset, declared.alignment));
+    let residue =
+        scan.assessment(access).offset.and_then(|offset| scan.prover.model.residue(offset, declared.alignment));
     if residue.is_some_and(|residue| {
-        !scan.facts.algebra.traits(residue).intersects(Traits::INPUT | Traits::DATA | Traits::WILD)
+        !scan.prover.model.algebra.traits(residue).intersects(Traits::INPUT | Traits::DATA | Traits::FULL_RANGE)
     }) {
         return Causes::empty();
     }
@@ -135,7 +139,7 @@ fn check_offset(scan: &mut Scan, seen: &Observation, access: AccessId, sample: &
     let (kernel, rule) = (scan.kernel, rule_for(scan, access, sample));
     let alignment = i64::from(kernel.body.accesses[access].alignment);
     let base = sample.object.map_or(Some((0, 0)).filter(|_| !scan.stated.allocations.is_empty()), |object| {
-        scan.facts.base_alignment(object)
+        scan.prover.model.base_alignment(object)
     });
     // The run chose an aligned base. That is fair only if some other access needs one.
     let mut conflicts = seen.run.reached.iter().filter(|&(&other, aligned)| {
@@ -144,7 +148,11 @@ fn check_offset(scan: &mut Scan, seen: &Observation, access: AccessId, sample: &
     });
     let conflict = if base.is_some() { None } else { conflicts.find(|&(&other, _)| causes(scan, other).is_empty()) };
     let causes = causes(scan, access);
-    let Some(level) = scan.level(causes).filter(|_| base.is_some() || conflict.is_some()) else { return };
+    let Some(level) =
+        scan.level(causes).min(scan.level_behind_data(access)).filter(|_| base.is_some() || conflict.is_some())
+    else {
+        return;
+    };
     if scan.joins_finding(rule, level, access) {
         return;
     }

@@ -1,5 +1,5 @@
 use kscan_analyzer::eval::{Followed, Run, Sample, Slice, Watch};
-use kscan_analyzer::facts::{Causes, Dependence};
+use kscan_analyzer::flow::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, AccessKind, Space};
 
 use super::About;
@@ -102,8 +102,8 @@ fn level(scan: &Scan, read: AccessId, sample: &Sample, seen: &Observation) -> Op
     };
     let may_reach = |&store: &AccessId| {
         let assessment = scan.assessment(store);
-        let range = assessment.offset.map(|offset| scan.facts.algebra.range(offset));
-        let end = assessment.end.and_then(|end| scan.facts.evaluate(end, scan.stated)).or(range
+        let range = assessment.offset.map(|offset| scan.prover.model.algebra.range(offset));
+        let end = assessment.end.and_then(|end| scan.prover.model.evaluate(end, scan.stated)).or(range
             .zip(body.constant(body.accesses[store].width))
             .map(|(range, width)| range.high + i128::from(width)));
         range.is_none_or(|range| range.low < i128::from(sample.offset) + i128::from(sample.width))

@@ -7,9 +7,9 @@ mod oracle;
 mod program;
 
 use kscan_analyzer::eval::{Fill, Slice, Trial, Watch};
-use kscan_analyzer::facts::{Check, Facts, Purpose};
 use kscan_analyzer::ir::{AccessId, Space};
 use kscan_analyzer::launch::{LaunchFile, Setting, Target};
+use kscan_analyzer::prove::{Claim, Prover};
 use kscan_analyzer::{Kernel, Module};
 use kscan_rules::{Level, Options, Rule, Subject, scan_kernel};
 use oracle::{Launch, Touched};
@@ -28,7 +28,6 @@ struct Tally {
 struct Case<'a> {
     text: &'a str,
     kernel: &'a Kernel,
-    purpose: Purpose,
     launch: Launch,
     sites: &'a [Touched],
 }
@@ -61,31 +60,30 @@ impl Case<'_> {
     }
 
     /// What is proved never faults, and neither does what is conditional in a launch that just meets its clauses.
-    fn check_verdicts(&self, facts: &mut Facts, stated_buffer: Option<i64>, tally: &mut Tally) -> Result<(), String> {
+    fn check_verdicts(&self, prover: &mut Prover, stated_buffer: Option<i64>, tally: &mut Tally) -> Result<(), String> {
         let usual = self.setting(stated_buffer.unwrap_or(0));
         for access in self.kernel.body.accesses.keys() {
-            let assessment = facts.assess(access);
-            let asked =
-                assessment.end.and_then(|end| facts.evaluate(end, &usual)).map(|end| end.clamp(0, 1 << 40) as i64);
+            let asked = prover
+                .end_of(access)
+                .and_then(|end| prover.model.evaluate(end, &usual))
+                .map(|end| end.clamp(0, 1 << 40) as i64);
             let (buffer, mut setting) = (stated_buffer.or(asked).unwrap_or(0), usual.clone());
             setting.allocations[0].size = Some(buffer as u64);
-            for (check, faults) in [
-                (assessment.bounds, self.strays(access, buffer)),
-                (assessment.alignment, self.touched(access).is_misaligned),
+            for (claim, faults) in [
+                (Claim::InBounds(access), self.strays(access, buffer)),
+                (Claim::Aligned(access), self.touched(access).is_misaligned),
             ] {
-                if self.purpose == Purpose::Verdicts && check != Check::Proved {
-                    continue;
-                }
-                let clauses = facts.clauses(access, check);
-                let is_met = !matches!(check, Check::Unknown(_))
-                    && clauses.iter().all(|clause| facts.holds(clause, &setting) == Some(true));
+                let outcome = prover.prove(claim);
+                let clauses = prover.clauses(outcome.proof());
+                let is_met = outcome.cause().is_none()
+                    && clauses.iter().all(|clause| clause.holds(&prover.model, &setting) == Some(true));
                 if is_met && faults {
                     return Err(format!(
-                        "{access} is {assessment:?}, with a buffer of {buffer} bytes, and did {:?}",
+                        "{claim:?} is {outcome:?}, with a buffer of {buffer} bytes, and did {:?}",
                         self.touched(access)
                     ));
                 }
-                if is_met && self.touched(access).span.is_some() && check == assessment.bounds {
+                if is_met && self.touched(access).span.is_some() && claim == Claim::InBounds(access) {
                     *(if clauses.is_empty() { &mut tally.proved } else { &mut tally.met_clauses }) += 1;
                 }
             }
@@ -149,9 +147,8 @@ fn check_seed(seed: u64, tally: &mut Tally) -> Result<(), String> {
     let text = program::to_ptx(&statements, generator.random.bool().then_some(workgroup));
     let module = Module::parse(text.as_bytes()).expect("generated PTX is sound");
     let kernel = module.kernel(0).expect("a generated kernel is complete");
-    let purpose = if generator.random.u8(..3) == 0 { Purpose::Verdicts } else { Purpose::Contract };
     let of_binary = Setting::of_binary(&kernel, &Target::default());
-    let mut facts = Facts::new(&kernel, &of_binary, purpose);
+    let mut prover = Prover::new(&kernel, &of_binary);
     for round in 0..6 {
         let random = &mut generator.random;
         let launch = Launch {
@@ -160,14 +157,13 @@ fn check_seed(seed: u64, tally: &mut Tally) -> Result<(), String> {
             arguments: [0, 1].map(|_| ARGUMENTS[random.usize(..ARGUMENTS.len())]),
         };
         let Some(sites) = oracle::run(&statements, generator.sites, launch) else { continue };
-        let (case, buffer) =
-            (Case { text: &text, kernel: &kernel, purpose, launch, sites: &sites }, 4 * random.i64(1..80));
-        let mut result = case.check_verdicts(&mut facts, None, tally);
+        let (case, buffer) = (Case { text: &text, kernel: &kernel, launch, sites: &sites }, 4 * random.i64(1..80));
+        let mut result = case.check_verdicts(&mut prover, None, tally);
         if round == 0 {
             let setting = case.setting(buffer);
             result = result
                 .and_then(|()| {
-                    case.check_verdicts(&mut Facts::new(&kernel, &setting, purpose), Some(buffer), tally)
+                    case.check_verdicts(&mut Prover::new(&kernel, &setting), Some(buffer), tally)
                         .map_err(|fault| format!("under its launch, {fault}"))
                 })
                 .and_then(|()| case.check_evaluator(&setting, buffer))

@@ -1,7 +1,7 @@
 //! How sure it is that a race in a run on made-up values is one in real launches too.
 
 use kscan_analyzer::eval::{Fill, Followed, Race, Sample, Slice, Watch};
-use kscan_analyzer::facts::{Causes, Dependence};
+use kscan_analyzer::flow::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, BarrierKind, BinaryOp, Body, Op, Scope, Value};
 
 use crate::Level;

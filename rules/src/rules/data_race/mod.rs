@@ -3,7 +3,7 @@ mod level;
 use std::rc::Rc;
 
 use kscan_analyzer::eval::{Fill, Race, Run, Slice, Watch};
-use kscan_analyzer::facts::{Causes, Dependence};
+use kscan_analyzer::flow::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, Space, SpecId};
 
 use self::level::{compares_values, level};

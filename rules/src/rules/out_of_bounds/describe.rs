@@ -1,7 +1,7 @@
 //! The finding for a stray access.
 
 use kscan_analyzer::eval::Sample;
-use kscan_analyzer::facts::{Causes, Check};
+use kscan_analyzer::flow::Causes;
 use kscan_analyzer::ir::{AccessId, ObjectId};
 
 use crate::scan::Scan;
@@ -73,7 +73,7 @@ pub fn describe(
     }
     let needed = scan
         .accesses_of(object)
-        .filter_map(|other| scan.facts.evaluate(scan.assessment(other).end?, &seen.setting))
+        .filter_map(|other| scan.prover.model.evaluate(scan.assessment(other).end?, &seen.setting))
         .max();
     let needed = needed.and_then(|needed| i64::try_from(needed).ok()).filter(|&needed| needed > size && !is_before);
     finding.help = Some(match (needed, longer_twin(scan, access, seen)) {
@@ -100,10 +100,10 @@ fn longer_twin(scan: &mut Scan, access: AccessId, seen: &Observation) -> Option<
     scan.accesses().filter(|&other| kernel.body.accesses[other].block == block).find_map(|other| {
         let object = scan
             .object(other)
-            .filter(|&object| Some(object) != scan.object(access) && scan.assessment(other).bounds == Check::Proved)?;
+            .filter(|&object| Some(object) != scan.object(access) && scan.assessment(other).bounds.is_proved())?;
         let (other_offset, other_element) = (scan.assessment(other).offset?, element_size(scan, other));
-        let is_same = scan.facts.algebra.scale(offset, other_element)?
-            == scan.facts.algebra.scale(other_offset, element)?
+        let is_same = scan.prover.model.algebra.scale(offset, other_element)?
+            == scan.prover.model.algebra.scale(other_offset, element)?
             && offset.as_constant().is_none();
         is_same.then_some((object, seen.setting.extent(kernel, object)?.1 / other_element))
     })

@@ -1,7 +1,8 @@
 //! How sure it is that a stray access in a run on made-up values is one in real launches too.
 
+use kscan_analyzer::algebra::Expr;
 use kscan_analyzer::eval::{Race, Run, Sample, Slice, Watch};
-use kscan_analyzer::facts::{Causes, Dependence, Expr};
+use kscan_analyzer::flow::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, SpecId, Value};
 
 use super::describe::element_size;
@@ -15,7 +16,7 @@ pub fn guarded_end(scan: &Scan, access: AccessId) -> Option<u32> {
     let (body, assessment) = (&scan.kernel.body, scan.assessment(access));
     let size = i64::try_from(body.constant(body.objects[scan.object(access)?].size?)?).ok()?;
     let (end, element) = (assessment.end?.as_constant()?, element_size(scan, access));
-    let is_guarded = scan.facts.algebra.range(assessment.offset?).high > end.into();
+    let is_guarded = scan.prover.model.algebra.range(assessment.offset?).high > end.into();
     u32::try_from(size / element)
         .ok()
         .filter(|&index| index > 0 && is_guarded && end.checked_sub(size) == Some(element))
@@ -62,7 +63,8 @@ fn is_unreal_mix(scan: &Scan, access: AccessId) -> bool {
         let mut setting = scan.stated.clone();
         setting.specs[spec] = Some((kernel.interface.specs[spec].default.saturating_mul(times) / over).max(1));
         let setting = setting.with_defaults(kernel);
-        scan.facts
+        scan.prover
+            .model
             .evaluate(end, &setting)
             .zip(setting.extent(kernel, object))
             .is_none_or(|(end, (_, size))| end <= size.into())

@@ -1,9 +1,11 @@
 mod describe;
 mod level;
 
+use kscan_analyzer::algebra::Traits;
 use kscan_analyzer::eval::{Fill, Run, Slice, Watch};
-use kscan_analyzer::facts::{Causes, Check, Traits, Undecided};
+use kscan_analyzer::flow::Causes;
 use kscan_analyzer::ir::{AccessId, ObjectKind, Op, Space, UnaryOp};
+use kscan_analyzer::prove::{Cause, Outcome};
 
 use self::describe::describe;
 use self::level::{causes, guarded_end, has_safe_shape, level, may_be_counted_out};
@@ -57,17 +59,21 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
         let has_size = scan.object(access).is_some_and(|object| {
             scan.kernel.body.objects[object].size.is_some() || scan.stated.extent(scan.kernel, object).is_some()
         });
-        match (assessment.bounds, assessment.subscripts_usually_fit) {
-            (Check::Unknown(Undecided::Width), _) => false,
-            (Check::Unknown(Undecided::Pointer | Undecided::LoadedPointer), _) => {
+        match (
+            &assessment.bounds,
+            assessment.arrays.cause().is_none()
+                && !(assessment.arrays.proof().is_some() && (is_launched || scan.exceeds(access))),
+        ) {
+            (Outcome::Unknown(Cause::Width), _) => false,
+            (Outcome::Unknown(Cause::Pointer | Cause::LoadedPointer), _) => {
                 is_launched || scan.kernel.space(access) != Space::Global
             }
-            (Check::Conditional(_), _) if scan.object(access).is_none() => {
+            (Outcome::Conditional(_), _) if scan.object(access).is_none() => {
                 is_launched || scan.kernel.space(access) != Space::Global
             }
-            (Check::Unknown(_), _) if has_size => true,
+            (Outcome::Unknown(_), _) if has_size => true,
             (_, false) => true,
-            (Check::Conditional(_), _) => has_size && (is_launched || scan.exceeds(access)),
+            (Outcome::Conditional(_), _) => has_size && (is_launched || scan.exceeds(access)),
             _ => false,
         }
     };
@@ -105,11 +111,11 @@ pub fn check(scan: &mut Scan, suspects: Vec<AccessId>, survey: &[Observation]) {
 fn is_likely(scan: &Scan, access: AccessId, rounds_floats: bool) -> bool {
     let assessment = scan.assessment(access);
     let is_narrow = |offset| {
-        scan.facts.algebra.range(offset).magnitude() < 1 << 24
-            && scan.facts.algebra.traits(offset).contains(Traits::DATA)
+        scan.prover.model.algebra.range(offset).magnitude() < 1 << 24
+            && scan.prover.model.algebra.traits(offset).contains(Traits::DATA)
     };
     scan.exceeds(access)
-        || matches!(assessment.bounds, Check::Unknown(_))
+        || matches!(assessment.bounds, Outcome::Unknown(_))
             && (assessment.offset.is_some_and(is_narrow) || rounds_floats)
             && scan.kernel.space(access) != Space::Global
 }
@@ -148,7 +154,7 @@ fn judge(scan: &mut Scan, seen: &Observation, judged: &mut Vec<AccessId>) {
         }
         judged.push(access);
         let causes = causes(scan, access, Some(sample));
-        let Some(mut level) = level(scan, access, causes) else { continue };
+        let Some(mut level) = level(scan, access, causes).min(scan.level_behind_data(access)) else { continue };
         if level == Level::Error && may_be_counted_out(scan, access) {
             level = Level::Warning;
         }

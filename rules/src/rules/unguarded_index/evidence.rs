@@ -2,9 +2,12 @@
 
 use std::rc::Rc;
 
-use kscan_analyzer::facts::{Algebra, AtomId, AtomKind, Check, Dependence, Expr, Guards, Traits};
+use kscan_analyzer::algebra::{Algebra, AtomId, AtomKind, Expr, Traits};
+use kscan_analyzer::flow::Dependence;
 use kscan_analyzer::ir::{AccessId, BinaryOp, Builtin, ObjectId, Op, Space, Value};
 use kscan_analyzer::kernel::{Platform, Scalar};
+use kscan_analyzer::model::{Guards, Leaf};
+use kscan_analyzer::prove::Outcome;
 use rustc_hash::FxHashMap;
 
 use crate::scan::Scan;
@@ -87,9 +90,9 @@ pub fn gather(scan: &mut Scan) -> Vec<Suspicion> {
 }
 
 /// One bit for each axis whose group id an expression is computed from.
-fn group_axes(algebra: &Algebra, expr: Expr) -> u8 {
+fn group_axes(algebra: &Algebra<Leaf>, expr: Expr) -> u8 {
     let of_atom = |atom: AtomId| match algebra[atom].kind {
-        AtomKind::Builtin(Builtin::GroupId(axis)) => 1 << axis,
+        AtomKind::Leaf(Leaf::Builtin(Builtin::GroupId(axis))) => 1 << axis,
         _ if algebra[atom].traits.contains(Traits::GROUP) => 0b111,
         _ => 0,
     };
@@ -99,19 +102,19 @@ fn group_axes(algebra: &Algebra, expr: Expr) -> u8 {
     algebra.atoms_of(expr).fold(0, |axes, atom| axes | of_atom(atom))
 }
 
-fn has_local_id(algebra: &Algebra, expr: Expr) -> bool {
-    algebra.atoms_of(expr).any(|atom| matches!(algebra[atom].kind, AtomKind::Builtin(Builtin::LocalId(_))))
+fn has_local_id(algebra: &Algebra<Leaf>, expr: Expr) -> bool {
+    algebra.atoms_of(expr).any(|atom| matches!(algebra[atom].kind, AtomKind::Leaf(Leaf::Builtin(Builtin::LocalId(_)))))
 }
 
-fn limit(scan: &mut Scan, margin: Expr, test: Value) -> Option<Limit> {
-    let algebra = &mut scan.facts.algebra;
-    let traits = algebra.traits(margin);
-    (traits.contains(Traits::GROUP) && !traits.intersects(Traits::DATA | Traits::WILD)).then_some(())?;
-    let negated = algebra.varying(margin);
-    let (index, length) = (algebra.scale(negated, -1)?, algebra.sub(margin, negated)?.without_constant());
-    let is_size = |atom| matches!(algebra[atom].kind, AtomKind::Size(_));
+fn limit(scan: &mut Scan, slack: Expr, test: Value) -> Option<Limit> {
+    let algebra = &mut scan.prover.model.algebra;
+    let traits = algebra.traits(slack);
+    (traits.contains(Traits::GROUP) && !traits.intersects(Traits::DATA | Traits::FULL_RANGE)).then_some(())?;
+    let negated = algebra.varying(slack);
+    let (index, length) = (algebra.scale(negated, -1)?, algebra.sub(slack, negated)?.without_constant());
+    let is_size = |atom| matches!(algebra[atom].kind, AtomKind::Leaf(Leaf::Size(_)));
     let is_argument = |atom| match algebra[atom].kind {
-        AtomKind::Given(value) => matches!(scan.kernel.body.op(value), Op::Input(..)),
+        AtomKind::Leaf(Leaf::Given(value)) => matches!(scan.kernel.body.op(value), Op::Input(..)),
         // The length of a runtime array.
         AtomKind::Quotient { of, .. } => algebra.atoms_of(of).all(is_size),
         _ => false,
@@ -119,8 +122,8 @@ fn limit(scan: &mut Scan, margin: Expr, test: Value) -> Option<Limit> {
     let is_length =
         matches!(algebra.terms(length), [term] if term.coefficient == 1) && algebra.atoms_of(length).all(is_argument);
     // A batch is often a product of two, of which the rest of the kernel guards only one.
-    let is_length = is_length && (algebra.as_atom(length).is_some() || margin.constant == 0);
-    (is_length && algebra.range(index).low >= 0).then_some(Limit { index, length, slack: margin.constant + 1, test })
+    let is_length = is_length && (algebra.as_atom(length).is_some() || slack.constant == 0);
+    (is_length && algebra.range(index).low >= 0).then_some(Limit { index, length, slack: slack.constant + 1, test })
 }
 
 fn candidate(
@@ -130,28 +133,28 @@ fn candidate(
 ) -> Option<Candidate> {
     let (assessment, object) = (scan.assessment(access), &scan.kernel.body.objects[scan.object(access)?]);
     let offset = assessment.offset.filter(|_| {
-        object.space == Space::Global && object.size.is_none() && matches!(assessment.bounds, Check::Conditional(_))
+        object.space == Space::Global && object.size.is_none() && matches!(assessment.bounds, Outcome::Conditional(_))
     })?;
-    let traits = scan.facts.algebra.traits(offset);
+    let traits = scan.prover.model.algebra.traits(offset);
     (traits.contains(Traits::GROUP) && !traits.contains(Traits::DATA)).then_some(())?;
-    let guards = scan.facts.guards_of(scan.kernel.body.accesses[access].block);
+    let guards = scan.prover.model.guards_of(scan.kernel.body.accesses[access].block);
     let (limits, guarded_axes) = by_guards.entry(guards).or_insert_with(|| {
         let tested: Vec<_> = scan
-            .facts
+            .prover
+            .model
             .guards(guards)
             .filter(|guard| !guard.is_assumed)
             .filter_map(|guard| Some((guard.expr, guard.comparison?)))
             .collect();
-        let axes = tested.iter().fold(0, |axes, &(margin, _)| axes | group_axes(&scan.facts.algebra, margin));
-        (tested.into_iter().take(MAX_COMPARED).filter_map(|(margin, test)| limit(scan, margin, test)).collect(), axes)
+        let axes = tested.iter().fold(0, |axes, &(slack, _)| axes | group_axes(&scan.prover.model.algebra, slack));
+        (tested.into_iter().take(MAX_COMPARED).filter_map(|(slack, test)| limit(scan, slack, test)).collect(), axes)
     });
-    let (_, width) = scan.facts.touched(access)?;
-    let (end, axes) = (scan.facts.algebra.add(offset, width)?, group_axes(&scan.facts.algebra, offset));
+    let (end, axes) = (scan.prover.model.end(access)?, group_axes(&scan.prover.model.algebra, offset));
     Some(Candidate { access, offset, end, guards, limits: Rc::clone(limits), axes, guarded_axes: *guarded_axes })
 }
 
 /// The size of one element, if the access is to element `index` and to no neighbour of it.
-fn element_size(algebra: &mut Algebra, candidate: &Candidate, index: Expr) -> Option<i64> {
+fn element_size(algebra: &mut Algebra<Leaf>, candidate: &Candidate, index: Expr) -> Option<i64> {
     let size = algebra.divide_exactly(candidate.offset.without_constant(), index)?.as_constant()?;
     (candidate.offset.constant >= 0 && candidate.end.constant <= size).then_some(size)
 }
@@ -160,10 +163,10 @@ fn element_size(algebra: &mut Algebra, candidate: &Candidate, index: Expr) -> Op
 fn size_if(scan: &mut Scan, candidate: &Candidate, limits: &[(Expr, Expr)]) -> Option<Expr> {
     let mut guards = candidate.guards;
     for &(index, length) in limits {
-        let margin = scan.facts.algebra.sub(length, index)?.plus(-1)?;
-        guards = scan.facts.supposing(guards, margin);
+        let slack = scan.prover.model.algebra.sub(length, index)?.plus(-1)?;
+        guards = scan.prover.model.supposing(guards, slack);
     }
-    scan.facts.supposed_bound(candidate.end, guards)
+    scan.prover.supposed_bound(candidate.end, guards)
 }
 
 fn admits_length(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> Option<(Expr, Evidence)> {
@@ -181,32 +184,35 @@ fn admits_length(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> O
         .filter(|&(value, inst)| inst.scope == kscan_analyzer::ir::Scope::Launch && is_successor(value))
         .map(|(value, _)| value)
         .collect();
-    let counts_from_one = scan.facts.guards(candidate.guards).any(|guard| Some(guard.expr) == limit.index.plus(-1));
+    let counts_from_one =
+        scan.prover.model.guards(candidate.guards).any(|guard| Some(guard.expr) == limit.index.plus(-1));
     if counts_from_one
         || candidate.offset.constant < 0
         || all.iter().flat_map(|other| other.limits.iter()).any(is_strict)
-        || successors.into_iter().any(|value| scan.facts.expr(value) == limit.length.plus(1))
+        || successors.into_iter().any(|value| scan.prover.model.expr(value) == limit.length.plus(1))
     {
         return None;
     }
     let (actual, strict) =
-        (scan.facts.end_of(candidate.access)?, size_if(scan, candidate, &[(limit.index, limit.length)])?);
+        (scan.prover.end_of(candidate.access)?, size_if(scan, candidate, &[(limit.index, limit.length)])?);
     // A loop that tests at its end has only its first index guarded at the access.
     let element =
-        scan.facts.algebra.divide_exactly(actual.without_constant(), limit.length).and_then(Expr::as_constant);
+        scan.prover.model.algebra.divide_exactly(actual.without_constant(), limit.length).and_then(Expr::as_constant);
     let ends_one_past = element
         .is_some_and(|element| (1..=element).contains(&actual.constant) && candidate.end.constant == actual.constant);
     let size = match strict != actual {
         true => strict,
-        false => (ends_one_past && scan.facts.algebra.traits(candidate.offset).contains(Traits::COUNTER))
+        false => (ends_one_past && scan.prover.model.algebra.traits(candidate.offset).contains(Traits::COUNTER))
             .then_some(actual.without_constant())?,
     };
     Some((size, Evidence::AdmitsLength { length: limit.length, test: limit.test }))
 }
 
 /// The global index along an axis that an offset holds, and what it is multiplied by.
-fn index_along(algebra: &mut Algebra, offset: Expr, axis: u8) -> Option<(Expr, Expr)> {
-    let is = |algebra: &Algebra, atom: AtomId, id: fn(u8) -> Builtin| algebra[atom].kind == AtomKind::Builtin(id(axis));
+fn index_along(algebra: &mut Algebra<Leaf>, offset: Expr, axis: u8) -> Option<(Expr, Expr)> {
+    let is = |algebra: &Algebra<Leaf>, atom: AtomId, id: fn(u8) -> Builtin| {
+        algebra[atom].kind == AtomKind::Leaf(Leaf::Builtin(id(axis)))
+    };
     let local = algebra.atoms_of(offset).find(|&atom| is(algebra, atom, Builtin::LocalId))?;
     let part = algebra.filter(offset, |algebra, term| {
         term.monomial.atoms().any(|atom| atom == local || is(algebra, atom, Builtin::GroupId))
@@ -221,7 +227,7 @@ fn axis_twice(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence)
     let (first, second) = strict().find_map(|first| {
         Some((*first, *strict().find(|second| second.index == first.index && second.length != first.length)?))
     })?;
-    let algebra = &mut scan.facts.algebra;
+    let algebra = &mut scan.prover.model.algebra;
     let (index, _) = index_along(algebra, candidate.offset, never)?;
     // One of the two lengths is the pitch, and the other was meant for the axis that has none.
     let is_pitch =
@@ -229,7 +235,7 @@ fn axis_twice(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence)
     let twice = AXES[group_axes(algebra, first.index).trailing_zeros() as usize % 3];
     let spare = if is_pitch(first) { second } else { Some(first).filter(|_| is_pitch(second))? };
     let size = size_if(scan, candidate, &[(index, spare.length)])?;
-    Some((size, Evidence::AxisTwice { twice, never, length: scan.facts.text(spare.length), test: spare.test }))
+    Some((size, Evidence::AxisTwice { twice, never, length: scan.prover.model.text(spare.length), test: spare.test }))
 }
 
 fn swapped_extents(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence)> {
@@ -240,13 +246,17 @@ fn swapped_extents(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evid
     pairs.into_iter().find_map(|(row, column)| {
         // With the column bounded by the pitch as well, the kernel takes a part of a square.
         strict().all(|other| (other.index, other.length) != (column.index, row.length)).then_some(())?;
-        let algebra = &mut scan.facts.algebra;
+        let algebra = &mut scan.prover.model.algebra;
         let index = algebra.add_product(column.index, row.index, row.length)?;
         let (element, count) = (element_size(algebra, candidate, index)?, algebra.mul(row.length, column.length)?);
         let size = algebra.scale(count, element)?;
         Some((
             size,
-            Evidence::SwappedExtents { pitch: row.length, other: scan.facts.text(column.length), test: row.test },
+            Evidence::SwappedExtents {
+                pitch: row.length,
+                other: scan.prover.model.text(column.length),
+                test: row.test,
+            },
         ))
     })
 }
@@ -255,12 +265,16 @@ fn either_axis(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence
     (candidate.axes.count_ones() == 2 && candidate.guarded_axes == 0).then_some(())?;
     let tests = Dependence::tests_before(scan.kernel, scan.kernel.body.accesses[candidate.access].block);
     let as_limit = |(test, truth)| {
-        scan.facts.inequality(test, truth).and_then(|margin| limit(scan, margin, test)).filter(|limit| limit.slack == 0)
+        scan.prover
+            .model
+            .inequality(test, truth)
+            .and_then(|slack| limit(scan, slack, test))
+            .filter(|limit| limit.slack == 0)
     };
     let limits: Vec<Limit> =
         tests.into_iter().flat_map(|test| [(test, true), (test, false)]).filter_map(as_limit).collect();
     let [first, second] = limits[..] else { return None };
-    let [one, other] = [first, second].map(|limit| group_axes(&scan.facts.algebra, limit.index));
+    let [one, other] = [first, second].map(|limit| group_axes(&scan.prover.model.algebra, limit.index));
     (one != other && one | other == candidate.axes).then_some(())?;
     Some((
         size_if(scan, candidate, &[(first.index, first.length), (second.index, second.length)])?,
@@ -273,11 +287,11 @@ fn covers_other(scan: &mut Scan, candidate: &Candidate, guarded: &[&Candidate]) 
     let mut guarded =
         guarded.iter().filter(|other| other.axes == candidate.axes && other.guarded_axes & open_axes != 0).peekable();
     guarded.peek()?;
-    let algebra = &mut scan.facts.algebra;
+    let algebra = &mut scan.prover.model.algebra;
     let content = algebra.content(candidate.offset);
     let index = algebra.divide_exactly(candidate.offset.without_constant(), Expr::of(content))?;
     element_size(algebra, candidate, index)?;
-    let is_open = |algebra: &Algebra, limit: &Limit| {
+    let is_open = |algebra: &Algebra<Leaf>, limit: &Limit| {
         limit.slack == 0 && group_axes(algebra, limit.index) & open_axes != 0 && has_local_id(algebra, limit.index)
     };
     let (other, missing) = guarded.find_map(|other| {
@@ -318,6 +332,6 @@ fn unused_length(scan: &Scan) -> Option<Evidence> {
 /// The size of one element, if the access is to the element of the global id and nothing guards that.
 fn unguarded_element(scan: &mut Scan, candidate: &Candidate) -> Option<Expr> {
     (candidate.axes == 1 && candidate.guarded_axes == 0).then_some(())?;
-    let (index, _) = index_along(&mut scan.facts.algebra, candidate.offset, 0)?;
-    element_size(&mut scan.facts.algebra, candidate, index).map(Expr::of)
+    let (index, _) = index_along(&mut scan.prover.model.algebra, candidate.offset, 0)?;
+    element_size(&mut scan.prover.model.algebra, candidate, index).map(Expr::of)
 }

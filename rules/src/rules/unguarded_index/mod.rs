@@ -2,9 +2,11 @@ mod evidence;
 
 use std::rc::Rc;
 
+use kscan_analyzer::algebra::{AtomKind, Expr};
 use kscan_analyzer::eval::{Slice, Watch};
-use kscan_analyzer::facts::{AtomKind, Dependence, Expr};
+use kscan_analyzer::flow::Dependence;
 use kscan_analyzer::ir::{AccessId, Op, Value};
+use kscan_analyzer::model::Leaf;
 
 use super::About;
 use crate::scan::Scan;
@@ -67,10 +69,10 @@ pub fn check(scan: &mut Scan) {
 
 /// The arguments in a formula.
 fn inputs(scan: &Scan, formula: Expr) -> Vec<Value> {
-    let algebra = &scan.facts.algebra;
+    let algebra = &scan.prover.model.algebra;
     algebra
         .atoms_of(formula)
-        .filter_map(|atom| if let AtomKind::Given(value) = algebra[atom].kind { Some(value) } else { None })
+        .filter_map(|atom| if let AtomKind::Leaf(Leaf::Given(value)) = algebra[atom].kind { Some(value) } else { None })
         .collect()
 }
 
@@ -100,7 +102,7 @@ fn search(scan: &Scan, suspicion: &Suspicion) -> Option<Observation> {
         let setting = Rc::make_mut(&mut plan.setting);
         setting.groups = Some([group + 1; 3]);
         longer.into_iter().for_each(|input| setting.set_input(kernel, input, 3));
-        let mut size = scan.facts.evaluate(suspicion.size, setting)?;
+        let mut size = scan.prover.model.evaluate(suspicion.size, setting)?;
         if let Evidence::LengthUnused { object, offset, width, .. } = suspicion.evidence {
             setting.set_bytes(object, offset, length, width);
             size *= i128::from(length);
@@ -129,13 +131,13 @@ fn key(scan: &Scan, evidence: &Evidence) -> FindingKey {
 
 /// The first of the arguments and buffers that a length is computed from.
 fn length_key(scan: &Scan, length: Expr) -> Option<ObjectKey> {
-    let (kernel, algebra) = (scan.kernel, &scan.facts.algebra);
+    let (kernel, algebra) = (scan.kernel, &scan.prover.model.algebra);
     let key_of = |atom| match algebra[atom].kind {
-        AtomKind::Given(value) => {
+        AtomKind::Leaf(Leaf::Given(value)) => {
             let inputs = Dependence::of_data(kernel, scan.stated, [value]).inputs;
             inputs.into_iter().chain([value]).filter_map(|input| ObjectKey::of_input(kernel, input)).min()
         }
-        AtomKind::Size(object) => Some(ObjectKey::of(kernel, object)),
+        AtomKind::Leaf(Leaf::Size(object)) => Some(ObjectKey::of(kernel, object)),
         AtomKind::Quotient { of, .. } => length_key(scan, of),
         _ => None,
     };
@@ -145,18 +147,18 @@ fn length_key(scan: &Scan, length: Expr) -> Option<ObjectKey> {
 fn message(scan: &mut Scan, evidence: &Evidence) -> String {
     match *evidence {
         Evidence::AdmitsLength { length, .. } => {
-            format!("the guard lets the index equal `{}`", scan.facts.text(length))
+            format!("the guard lets the index equal `{}`", scan.prover.model.text(length))
         }
         Evidence::AxisTwice { twice, never, .. } => {
             format!("the guard bounds {twice} twice and {} never", AXES[usize::from(never)])
         }
         Evidence::EitherAxis { .. } => "an invocation that fails one of the two bounds tests gets through".to_owned(),
         Evidence::SwappedExtents { pitch, .. } => {
-            let pitch = scan.facts.text(pitch);
+            let pitch = scan.prover.model.text(pitch);
             format!("rows are `{pitch}` apart, and `{pitch}` bounds the row instead of the column")
         }
         Evidence::CoversOther { length, .. } => {
-            format!("the guard on `{}` does not cover this access", scan.facts.text(length))
+            format!("the guard on `{}` does not cover this access", scan.prover.model.text(length))
         }
         Evidence::LengthUnused { ref length, .. } => {
             format!("nothing guards the global id, and `{length}` is never read")
@@ -173,10 +175,10 @@ fn report(scan: &mut Scan, key: FindingKey, suspicion: &Suspicion, seen: &Observ
         access,
         format!("this {verb}s byte {} of {name} {}", sample.offset, wording::when(sample, seen.group)),
     ));
-    let mut size = scan.facts.text(suspicion.size);
+    let mut size = scan.prover.model.text(suspicion.size);
     let (guard, help) = match &suspicion.evidence {
         Evidence::AdmitsLength { length, test } => {
-            let length = scan.facts.text(*length);
+            let length = scan.prover.model.text(*length);
             (
                 Some((*test, format!("this passes for an index of `{length}`"))),
                 format!("go on only while the index is below `{length}`"),
@@ -198,7 +200,7 @@ fn report(scan: &mut Scan, key: FindingKey, suspicion: &Suspicion, seen: &Observ
             finding.labels.push(scan.access_label(*other, "this access, with the same index, is guarded"));
             (
                 Some((*test, "the guard".to_owned())),
-                format!("make this access only where the index is below `{}`", scan.facts.text(*length)),
+                format!("make this access only where the index is below `{}`", scan.prover.model.text(*length)),
             )
         }
         Evidence::LengthUnused { length, .. } => {

@@ -1,0 +1,5 @@
+//! What each value of a kernel comes from.
+
+mod dependence;
+
+pub use dependence::{Causes, DataGate, Dependence};

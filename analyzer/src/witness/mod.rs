@@ -1,0 +1,6 @@
+//! Values for what nobody has stated, so that a kernel can be run or a formula tried.
+
+mod choose;
+mod typical;
+
+pub use typical::{Typical, TypicalLaunches};
