@@ -20,6 +20,7 @@ mod launch;
 mod libraries;
 mod limits;
 mod lowering;
+mod member_arrays;
 mod mutations;
 mod nvidia;
 mod operations;

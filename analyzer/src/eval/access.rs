@@ -7,7 +7,7 @@ use super::memory::{Byte, RegionId};
 use super::slice::{may_be_shared, static_object};
 use super::{Machine, Sample};
 use crate::ir::arithmetic::{mask, signed};
-use crate::ir::{AccessId, Space, UnaryOp, Value};
+use crate::ir::{AccessId, Space, UNBOUNDED, UnaryOp, Value};
 
 /// A write of more bytes than this makes its whole object unknown.
 const MAX_TRACKED_WRITE: u64 = 512;
@@ -156,16 +156,9 @@ impl Machine<'_> {
             };
             if index.is_known() && index.span(width, true).is_none_or(|(low, high)| low < 0 || high >= length.into()) {
                 let outside = |lane| {
-                    Some((
-                        lane,
-                        Some((
-                            signed(
-                                index.at(lane, width).filter(|&index| signed(index, width) as u64 >= length)?,
-                                width,
-                            ),
-                            length,
-                        )),
-                    ))
+                    let index = Some(signed(index.at(lane, width)?, width)).filter(|&index| index as u64 >= length)?;
+                    let length = if length == UNBOUNDED { self.runtime_length(footprint.region)? } else { length };
+                    Some((lane, Some((index, length))))
                 };
                 fault = fault.or_else(|| footprint.lanes.lanes().find_map(outside));
             }
@@ -175,6 +168,13 @@ impl Machine<'_> {
         }
         footprint.lanes = footprint.lanes - stray;
         stray.is_empty()
+    }
+
+    /// The length of the runtime array that ends a buffer, if the buffer has a size.
+    fn runtime_length(&self, region: RegionId) -> Option<u64> {
+        let region = self.memory.region(region);
+        let array = self.body.objects[region.object?].runtime_array?;
+        u64::try_from(region.extent?.1).ok()?.saturating_sub(array.start).checked_div(array.stride.into())
     }
 
     fn is_tracked(&self, region: RegionId) -> bool {

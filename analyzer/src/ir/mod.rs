@@ -195,6 +195,9 @@ pub enum Exit {
     Abort,
 }
 
+/// More elements than any buffer holds. A runtime array ends where its buffer does, so only its start needs a subscript.
+pub const UNBOUNDED: u64 = 1 << 48;
+
 /// A load, store, atomic or one side of a copy.
 #[derive(Clone, Debug)]
 pub struct Access {
@@ -212,7 +215,8 @@ pub struct Access {
     /// In bytes.
     pub width: Value,
     pub alignment: u32,
-    /// Pairs of an index and a length, for the arrays inside the object that a logical pointer went through.
+    /// Pairs of an index and a length, for the arrays inside the object that the pointer went through. The length
+    /// of a runtime array is [`UNBOUNDED`].
     pub subscripts: List,
     pub site: Site,
     pub inst: Value,
@@ -260,11 +264,19 @@ pub struct Object {
     pub alignment: Option<u32>,
     /// The size of one element in bytes, where the binary says.
     pub element: Option<u32>,
+    pub runtime_array: Option<RuntimeArray>,
     /// Whether the content is fixed for the whole launch, so that a read at a constant offset is an [`Op::Input`].
     pub is_uniform: bool,
     pub is_initialized: bool,
     /// Where the binary declares it.
     pub position: Option<u32>,
+}
+
+/// The array that fills the rest of a buffer. Both numbers count bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RuntimeArray {
+    pub start: u64,
+    pub stride: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -291,6 +303,7 @@ impl Object {
             size: None,
             alignment: None,
             element: None,
+            runtime_array: None,
             is_uniform: false,
             is_initialized: false,
             position: None,

@@ -4,7 +4,7 @@ use spirv::{Decoration, Op as SpvOp, StorageClass};
 
 use super::Lowerer;
 use super::pointers::Path;
-use crate::ir::{BinaryOp, Object, ObjectId, ObjectKind, Op, Scope, Space, Value};
+use crate::ir::{BinaryOp, Object, ObjectId, ObjectKind, Op, RuntimeArray, Scope, Space, Value};
 use crate::spirv::words::Instruction;
 use crate::spirv::{Type, literal};
 
@@ -211,12 +211,24 @@ impl Lowerer<'_> {
         key
     }
 
+    fn runtime_array(&self, block: u32) -> Option<RuntimeArray> {
+        let module = self.module;
+        let Type::Struct(members @ &[.., last]) = module.type_(block) else { return None };
+        let Type::Array { length: None, .. } = module.type_(last) else { return None };
+        let (start, _) =
+            module.member_offset(block, members.len() - 1, module.layout(Some(StorageClass::StorageBuffer)));
+        Some(RuntimeArray { start: start?, stride: module.array_stride(last)? })
+    }
+
     /// A binding is one object, however often it is declared.
     fn binding(&mut self, inst: Instruction, type_id: u32, is_uniform: bool) -> ObjectId {
         let (module, id) = (self.module, inst.word(1));
         let [set, binding] =
             [Decoration::DescriptorSet, Decoration::Binding].map(|kind| module.decoration(id, kind).unwrap_or(0));
+        let runtime_array = self.runtime_array(type_id);
         if let Some(&object) = self.shared_objects.get(&Sharing::Binding(set, binding)) {
+            // Declarations that disagree give the array no one length.
+            self.builder.body.objects[object].runtime_array.take_if(|first| Some(*first) != runtime_array);
             return object;
         }
         let members = if let Type::Struct(members) = module.type_(type_id) { members } else { &[] };
@@ -228,6 +240,7 @@ impl Lowerer<'_> {
         let key = self.new_object(inst, name, Space::Global, ObjectKind::Binding { set, binding });
         let object = &mut self.builder.body.objects[key];
         (object.alignment, object.is_uniform) = (Some(BINDING_ALIGNMENT), is_uniform);
+        object.runtime_array = runtime_array;
         object.element =
             members.first().filter(|_| members.len() == 1 && !is_uniform).and_then(|&array| module.array_stride(array));
         if is_uniform {

@@ -191,6 +191,9 @@ impl Lowerer<'_> {
         let [stride, width] =
             [step, element * count].map(|bytes| self.builder.constant(bytes.into(), module.pointer_width));
         pointer.address = self.advance(pointer.address, offset, stride);
+        if self.builder.body.constant(offset) != Some(0) {
+            pointer.path.leave_arrays();
+        }
         let access =
             self.builder.access(self.new_access(&pointer, kind, width, if is_aligned { step } else { element }));
         let convert =

@@ -4,7 +4,8 @@ use spirv::{Op as SpvOp, StorageClass};
 
 use super::Lowerer;
 use super::control::Variables;
-use crate::ir::{BinaryOp, List, Op, Scope, Space, Value};
+use crate::ir::arithmetic::signed;
+use crate::ir::{BinaryOp, List, Op, Scope, Space, UNBOUNDED, Value};
 use crate::spirv::words::Instruction;
 use crate::spirv::{Layout, Type};
 
@@ -14,6 +15,12 @@ pub(super) struct Path {
     pub layout: Layout,
     /// Pairs of an index and a length, for the arrays on the way that are only part of their object.
     pub subscripts: List,
+    /// In a kernel, the array member of a struct that the next index goes on in.
+    pub member: Option<MemberArray>,
+    /// Whether some bytes of the block come before this place.
+    pub is_past_start: bool,
+    /// In a kernel, whether the types on the way are only one view of the bytes.
+    pub is_in_union: bool,
     pub is_whole_object: bool,
     pub is_volatile: bool,
     /// The next index picks a descriptor, and moves no bytes.
@@ -22,6 +29,22 @@ pub(super) struct Path {
     pub is_untracked: bool,
     /// For a variable that is kept in registers.
     pub registers: Option<Variables>,
+}
+
+/// All dimensions of an array in a struct, as one. An optimiser may run an inner index on through the rows after it.
+#[derive(Clone, Copy)]
+pub(super) struct MemberArray {
+    /// The subscripts that led to the struct.
+    outer: List,
+    index: Value,
+    length: u64,
+}
+
+impl Path {
+    /// Pointer arithmetic may leave an array, or come back into it from one past its end.
+    pub fn leave_arrays(&mut self) {
+        (self.subscripts, self.member) = (List::default(), None);
+    }
 }
 
 pub(super) struct Pointer {
@@ -48,7 +71,9 @@ impl Lowerer<'_> {
 
     pub(super) fn define_pointer(&mut self, id: u32, address: Value, path: Path) {
         self.define(id, &[address]);
-        if let Some(slot) = self.slots.get_mut(id as usize).filter(|_| !self.module.is_kernel || path.is_untracked) {
+        let has_arrays = path.member.is_some() || path.subscripts != List::default();
+        let is_needed = !self.module.is_kernel || path.is_untracked || path.is_in_union || has_arrays;
+        if let Some(slot) = self.slots.get_mut(id as usize).filter(|_| is_needed) {
             self.paths.push(path);
             slot.path = self.paths.len() as u32;
         }
@@ -73,6 +98,9 @@ impl Lowerer<'_> {
         let Pointer { mut address, pointee, mut path, .. } = self.pointer(base);
         let mut type_id = if is_untyped { inst.word(2) } else { pointee };
         let mut indices = inst.words_from(3 + usize::from(is_untyped));
+        if is_untyped && module.is_kernel {
+            path.leave_arrays();
+        }
 
         if matches!(
             op,
@@ -82,7 +110,10 @@ impl Lowerer<'_> {
             let decorated = module.array_stride(module.type_of(base)).filter(|_| path.layout.is_explicit);
             let stride = decorated.map(|stride| self.bytes(stride.into())).or_else(|| self.natural_size(type_id));
             let (index, stride) = (self.scalar(*element), self.or_unknown(stride));
-            (address, indices, path.subscripts) = (self.advance(address, index, stride), rest, List::default());
+            (address, indices) = (self.advance(address, index, stride), rest);
+            if self.builder.body.constant(index) != Some(0) {
+                path.leave_arrays();
+            }
         }
         for &index in indices {
             if let Type::Struct(members) = module.type_(type_id) {
@@ -90,6 +121,10 @@ impl Lowerer<'_> {
                 let (offset, layout) = self.member_start(type_id, member, path.layout);
                 let offset = self.or_unknown(offset);
                 address = self.builder.binary(BinaryOp::Add, address, offset);
+                path.is_past_start |= self.builder.body.constant(offset) != Some(0);
+                if module.is_kernel {
+                    self.enter_member(&mut path, type_id, member);
+                }
                 (type_id, path.layout) = (members.get(member).copied().unwrap_or(0), layout);
             } else if let Some((element, _)) = module.elements(type_id) {
                 if path.is_descriptor_array {
@@ -98,8 +133,10 @@ impl Lowerer<'_> {
                     let (index, stride) = (self.scalar(index), self.stride(type_id, path.layout));
                     let stride = self.or_unknown(stride);
                     address = self.advance(address, index, stride);
-                    if !module.is_kernel && !path.is_whole_object {
-                        path.subscripts = self.with_subscript(path.subscripts, index, type_id);
+                    if module.is_kernel {
+                        self.enter_dimension(&mut path, type_id, index);
+                    } else if let Some(length) = self.subscript_limit(&path, type_id) {
+                        path.subscripts = self.with_subscript(path.subscripts, index, length);
                     }
                 }
                 type_id = element;
@@ -109,7 +146,68 @@ impl Lowerer<'_> {
             path.is_whole_object = false;
             path.is_descriptor_array = false;
         }
+        // Loop optimisers spell any offset as indices, and then do not say that those are in bounds.
+        if module.is_kernel && op == PtrAccessChain {
+            path.leave_arrays();
+        }
         self.define_pointer(inst.word(1), address, path);
+    }
+
+    /// The length that a shader's index is held to, unless the bounds of the object say as much.
+    fn subscript_limit(&mut self, path: &Path, array: u32) -> Option<Value> {
+        match self.module.type_(array) {
+            _ if path.is_whole_object => None,
+            Type::Array { length: None, .. } => path.is_past_start.then(|| self.builder.constant(UNBOUNDED, 64)),
+            _ => self.length(array),
+        }
+    }
+
+    /// Follows a kernel's pointer to a member of a struct.
+    fn enter_member(&mut self, path: &mut Path, struct_type: u32, member: usize) {
+        let Type::Struct(members) = self.module.type_(struct_type) else { return };
+        path.is_in_union |= self.module.name(struct_type).is_some_and(|name| name.starts_with("union."));
+        // A struct of one member, as `std::array` is, only wraps a dimension.
+        if members.len() > 1 || path.is_in_union {
+            let is_checked = !path.is_in_union && self.is_closed_array(members, member);
+            path.member = is_checked.then(|| MemberArray { outer: path.subscripts, index: self.bytes(0), length: 1 });
+        }
+    }
+
+    /// Whether a member is an array that correct C stays inside.
+    fn is_closed_array(&self, members: &[u32], member: usize) -> bool {
+        let module = self.module;
+        let Some(&(mut array)) = members.get(member) else { return false };
+        while let Type::Struct(&[only]) = module.type_(array) {
+            array = only;
+        }
+        let (Type::Array { .. }, Some((_, Some(length)))) = (module.type_(array), module.elements(array)) else {
+            return false;
+        };
+        let is_bytes = |&id: &u32| module.elements(id).is_some_and(|(element, _)| module.size(element) == Some(1));
+        // Only padding may follow an array that stands for the rest of its allocation.
+        let is_flexible = length <= 1 && members[member + 1..].iter().all(is_bytes);
+        // A cast of the struct's address to `char *` compiles to the same as its first member does.
+        let is_view_of_struct = member == 0 && is_bytes(&array);
+        !is_flexible && !is_view_of_struct
+    }
+
+    /// Follows a kernel's pointer to an element of an array or a vector.
+    fn enter_dimension(&mut self, path: &mut Path, array: u32, index: Value) {
+        let (module, Some(member)) = (self.module, path.member.take()) else { return };
+        // By sizes, since a vector of three has room for four.
+        let count =
+            module.elements(array).and_then(|(element, _)| module.size(array)?.checked_div(module.size(element)?));
+        path.subscripts = member.outer;
+        let Some(count) = count else { return };
+        let (stride, length) = (self.bytes(count), member.length.saturating_mul(count));
+        let index = self.builder.resize(index, module.pointer_width, true);
+        let index = match self.builder.body.constant(member.index) {
+            Some(0) => index,
+            _ => self.builder.multiply_add(member.index, stride, index),
+        };
+        path.member = Some(MemberArray { index, length, ..member });
+        let length = self.bytes(length);
+        path.subscripts = self.with_subscript(member.outer, index, length);
     }
 
     /// The address of one buffer of an array.
@@ -134,10 +232,10 @@ impl Lowerer<'_> {
         bytes.unwrap_or_else(|| self.builder.opaque(&[], self.module.pointer_width))
     }
 
-    fn with_subscript(&mut self, subscripts: List, index: Value, array: u32) -> List {
-        let Some(length) = self.length(array) else { return subscripts };
+    fn with_subscript(&mut self, subscripts: List, index: Value, length: Value) -> List {
         let body = &mut self.builder.body;
-        if body.constant(index).zip(body.constant(length)).is_some_and(|(index, length)| index < length) {
+        let fixed = body.constant(index).map(|bits| signed(bits, body.width(index)) as u64);
+        if fixed.zip(body.constant(length)).is_some_and(|(index, length)| index < length) {
             return subscripts;
         }
         let mut all = super::Leaves::from_slice(body.list(subscripts));
