@@ -24,6 +24,7 @@ mod member_arrays;
 mod mutations;
 mod nvidia;
 mod operations;
+mod packed_values;
 mod project;
 mod targets;
 mod toolchain;

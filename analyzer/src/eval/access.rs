@@ -269,8 +269,10 @@ impl Machine<'_> {
             return;
         }
         for lane in active.lanes() {
+            let poison = self.stored_poison(stored, lane);
+            let poison_at = |index: u16| (poison >> (8 * index)) as u8;
             let byte = |index: u16| match cell.at(lane, width) {
-                _ if poisoned.contains(lane) => Byte::Poisoned,
+                _ if poison_at(index) != 0 => Byte::Poisoned(poison_at(index)),
                 Some(bits) => Byte::Known((bits >> (8 * index)) as u8),
                 None => Byte::Unknown,
             };

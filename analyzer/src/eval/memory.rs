@@ -70,8 +70,8 @@ pub(super) enum Byte {
     #[default]
     Untouched,
     Unknown,
-    /// Computed from memory that nothing had written.
-    Poisoned,
+    /// These of its bits were computed from memory that nothing had written.
+    Poisoned(u8),
     Known(u8),
 }
 
@@ -212,7 +212,7 @@ impl<'a> Memory<'a> {
         }
         let region = &mut self.regions[id.0 as usize];
         region.is_written = true;
-        if byte_at(0) != Byte::Unknown {
+        if (0..length).any(|index| byte_at(index) != Byte::Unknown) {
             region.filled = (region.filled.0.min(offset), region.filled.1.max(offset.saturating_add(length.into())));
         }
     }

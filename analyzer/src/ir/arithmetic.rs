@@ -12,6 +12,8 @@ pub enum UnaryOp {
     Truncate,
     /// The same bits, which the producer says are an address.
     AsPointer,
+    /// Some of the bits, and it is not known which. It stands before what is not modelled and may drop an operand.
+    AnyPart,
     CountOnes,
     ReverseBits,
     LeadingZeros,
@@ -126,6 +128,7 @@ impl UnaryOp {
         let float = || to_float(bits, from);
         let result = match self {
             Self::ZeroExtend | Self::Truncate | Self::AsPointer => bits,
+            Self::AnyPart => return None,
             Self::SignExtend => signed(bits, from) as u64,
             Self::ReverseBits => bits.reverse_bits() >> (64 - from.max(1)),
             Self::CountOnes => bits.count_ones().into(),

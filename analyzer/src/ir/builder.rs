@@ -224,6 +224,12 @@ impl Builder {
         self.push(Op::Opaque(list), width, Scope::Block)
     }
 
+    /// What a function that picks among the bits of `operands` is a function of.
+    pub fn any_part(&mut self, operands: &[Value]) -> Value {
+        let whole = self.opaque(operands, 32);
+        self.unary(UnaryOp::AnyPart, whole, 32)
+    }
+
     /// A value that is not known, and that may be used in any block.
     pub fn unknown_constant(&mut self, width: u8) -> Value {
         self.push(Op::Opaque(List::default()), width, Scope::Invocation)

@@ -45,13 +45,33 @@ impl<'a> Lowerer<'a> {
         match (result, destination) {
             (Some(result), _) => self.write(activation, destination, result, main.is_signed()),
             (None, Operand::Register(register)) => {
-                let operands = self.all_values(activation, step.sources);
-                let result = self.builder.opaque(&operands, activation.code.registers[register as usize].width);
+                let result = self.not_modelled(activation, step, activation.code.registers[register as usize].width);
                 self.write(activation, destination, result, false);
             }
             (None, _) => return None,
         }
         Some(())
+    }
+
+    /// An unknown result, in which each part depends on no more operands than it certainly does.
+    fn not_modelled(&mut self, activation: &mut Activation, step: Step, width: u8) -> Value {
+        let mut operands = self.all_values(activation, step.sources);
+        match (step.opcode.name(), step.sources) {
+            (b"cvt", [_]) => {}
+            // Two numbers are converted and packed, the first into the upper half.
+            (b"cvt", &[high, low]) if width.is_multiple_of(2) => {
+                let [low, high] = [low, high].map(|source| {
+                    let operands = self.all_values(activation, &[source]);
+                    self.builder.opaque(&operands, width / 2)
+                });
+                return self.builder.binary(BinaryOp::Concat, low, high);
+            }
+            (b"cvt" | b"prmt" | b"lop3" | b"slct" | b"dp4a" | b"dp2a" | b"szext" | b"fns", _) => {
+                operands = Values::from_slice(&[self.builder.any_part(&operands)]);
+            }
+            _ => {}
+        }
+        self.builder.opaque(&operands, width)
     }
 
     /// The sources as values of `types`, if there are just as many.

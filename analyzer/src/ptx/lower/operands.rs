@@ -70,7 +70,8 @@ impl<'a> Lowerer<'a> {
             }
             Operand::List(_) => {
                 let parts = self.all_values(activation, &[operand]);
-                self.builder.opaque(&parts, width)
+                let part = self.builder.any_part(&parts);
+                self.builder.opaque(&[part], width)
             }
             Operand::Other(name) => self.special_register(name).unwrap_or_else(|| self.builder.foreign(&[], width)),
             _ => match self.named_object(activation, operand) {

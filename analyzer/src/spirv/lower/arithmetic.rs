@@ -192,7 +192,8 @@ impl Lowerer<'_> {
     /// A function that is not modelled. Where the operands have the result's shape, it works scalar by scalar.
     pub(super) fn opaque_each(&mut self, inst: Instruction, ids: &[u32]) {
         let count = self.module.leaves(inst.word(0));
-        if !ids.iter().all(|&id| self.slot(id).count as usize == count) {
+        let is_whole = |id| self.module.is_blob(self.module.type_of(id));
+        if ids.iter().any(|&id| is_whole(id)) || !ids.iter().all(|&id| self.slot(id).count as usize == count) {
             let operands = self.all_values(ids.iter().copied());
             return self.define_opaque(inst, &operands);
         }

@@ -12,6 +12,9 @@ const UNSIGNED_ORDER: [BinaryOp; 3] = [BinaryOp::UMax, BinaryOp::UMin, BinaryOp:
 const SIGNED_ORDER: [BinaryOp; 3] = [BinaryOp::SMax, BinaryOp::SMin, BinaryOp::SLe];
 const FLOAT_ORDER: [BinaryOp; 3] = [BinaryOp::FMax, BinaryOp::FMin, BinaryOp::FLe];
 
+/// The word that GLSL packs small floats into.
+const PACKED_WIDTH: u8 = 32;
+
 impl Lowerer<'_> {
     pub(super) fn extended(&mut self, inst: Instruction) {
         let (number, ids) = (inst.word(3), inst.words_from(4));
@@ -68,7 +71,34 @@ impl Lowerer<'_> {
     /// A function in which each scalar of the result depends on all of the operands.
     fn mixing(&mut self, inst: Instruction, ids: &[u32]) {
         let operands = self.all_values(ids.iter().copied());
+        self.define_each(inst, |this, _, width| this.builder.opaque(&operands, width));
+    }
+
+    /// A function in which a scalar of the result may come from any of the operands, and need not from all.
+    fn picking(&mut self, inst: Instruction, ids: &[u32]) {
+        let operands = self.all_values(ids.iter().copied());
         self.define_opaque(inst, &operands);
+    }
+
+    /// Each component is converted on its own, and fills its own part of the word, the first the lowest.
+    fn pack(&mut self, inst: Instruction, ids: &[u32]) -> Option<()> {
+        let components = self.values(*ids.first()?);
+        let field = PACKED_WIDTH.checked_div(u8::try_from(components.len()).ok()?)?;
+        let fields: Leaves = components.iter().map(|&component| self.builder.opaque(&[component], field)).collect();
+        let word = self.builder.regroup(&fields, std::iter::once(PACKED_WIDTH))[0];
+        self.define_each(inst, |_, _, _| word);
+        Some(())
+    }
+
+    fn unpack(&mut self, inst: Instruction, ids: &[u32]) -> Option<()> {
+        let word = self.scalar(*ids.first()?);
+        let count = u8::try_from(self.module.leaves(inst.word(0))).ok()?;
+        let field = PACKED_WIDTH.checked_div(count).filter(|&field| field > 0)?;
+        self.define_each(inst, |this, index, width| {
+            let bits = this.builder.extract(word, index as u8 * field, field);
+            this.builder.opaque(&[bits], width)
+        });
+        Some(())
     }
 
     fn glsl(&mut self, op: GlslStd450Op, inst: Instruction, ids: &[u32]) -> Option<()> {
@@ -104,7 +134,17 @@ impl Lowerer<'_> {
                 let is_zero = this.builder.binary_with(BinaryOp::Eq, a, 0);
                 this.builder.select(is_zero, none, zeros)
             }),
-            Cross | Normalize | FaceForward | Reflect | Refract | MatrixInverse => self.mixing(inst, ids),
+            PackHalf2x16 | PackSnorm2x16 | PackUnorm2x16 | PackSnorm4x8 | PackUnorm4x8 => self.pack(inst, ids)?,
+            UnpackHalf2x16 | UnpackSnorm2x16 | UnpackUnorm2x16 | UnpackSnorm4x8 | UnpackUnorm4x8 => {
+                self.unpack(inst, ids)?
+            }
+            PackDouble2x32 | UnpackDouble2x32 => {
+                let parts = self.values(*ids.first()?);
+                let pieces = self.builder.regroup(&parts, self.widths(inst.word(0)).into_iter());
+                self.define(inst.word(1), &pieces);
+            }
+            Length | Distance | Determinant | Normalize | Reflect | Refract => self.mixing(inst, ids),
+            Cross | FaceForward | MatrixInverse => self.picking(inst, ids),
             _ => return None,
         }
         Some(())
@@ -164,7 +204,11 @@ impl Lowerer<'_> {
                 self.builder.effect(&printed);
                 self.define_foreign(inst, &[]);
             }
-            cross | normalize | fast_normalize | shuffle | shuffle2 => self.mixing(inst, ids),
+            u_upsample | s_upsample => {
+                self.componentwise(inst, ids, |this, [high, low], _| this.builder.binary(BinaryOp::Concat, low, high))
+            }
+            length | distance | normalize | fast_length | fast_distance | fast_normalize => self.mixing(inst, ids),
+            cross | shuffle | shuffle2 | bitselect | rotate => self.picking(inst, ids),
             _ => return None,
         }
         Some(())

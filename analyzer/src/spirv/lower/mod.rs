@@ -164,10 +164,10 @@ impl Lowerer<'_> {
         self.define(inst.word(1), &values);
     }
 
-    /// Defines the result of `inst` as unknown functions of `operands`, all together.
+    /// Defines the result of `inst` as unknown functions of `operands`, each of which may drop any of them.
     fn define_opaque(&mut self, inst: Instruction, operands: &[Value]) {
-        let whole = if operands.len() > 2 { &[self.builder.opaque(operands, 32)] } else { operands };
-        self.define_each(inst, |this, _, width| this.builder.opaque(whole, width));
+        let part = self.builder.any_part(operands);
+        self.define_each(inst, |this, _, width| this.builder.opaque(&[part], width));
     }
 
     /// Defines the result of `inst` as something that other invocations or the outside world decide.
@@ -231,7 +231,7 @@ impl Lowerer<'_> {
         if has_value {
             // Two of these may differ for the same operands, as a clock or an image read does.
             let whole = self.builder.foreign(&operands, 32);
-            self.define_opaque(inst, &[whole]);
+            self.define_each(inst, |this, _, width| this.builder.opaque(&[whole], width));
         }
     }
 
