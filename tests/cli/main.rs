@@ -25,6 +25,7 @@ mod mutations;
 mod nvidia;
 mod operations;
 mod packed_values;
+mod probes;
 mod project;
 mod targets;
 mod toolchain;
