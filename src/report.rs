@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use kscan_analyzer::Format;
 use kscan_analyzer::container::Name;
+use kscan_analyzer::{Format, names};
 use kscan_rules::{AccessCounts, Finding, Kind, Label, Level, ObjectKey, Place, Rule, Slot, UnknownAccess, Variable};
 use kscan_runner::{Confirmation, Totals};
 
@@ -97,6 +97,13 @@ enum Site {
     },
 }
 
+/// One of two kernels that run the same closure.
+enum Role {
+    /// A template over the other's closure, such as SYCL adds to round a range up.
+    Wrapper,
+    Wrapped,
+}
+
 impl Report {
     /// The report of a scan that could not start.
     pub fn failed(notice: Notice) -> Report {
@@ -104,6 +111,17 @@ impl Report {
     }
 
     pub fn add(&mut self, kernel: &KernelId, located: LocatedFinding) {
+        let earlier = if located.finding.kind == Kind::CapturedThis { &mut self.findings[..] } else { &mut [] };
+        let same_closure =
+            earlier.iter_mut().find_map(|merged| Some((merged.role_of(kernel, &located.finding)?, merged)));
+        match same_closure {
+            Some((Role::Wrapper, merged)) => return merged.instances.push(kernel.clone()),
+            Some((Role::Wrapped, merged)) => {
+                merged.first = located;
+                return merged.instances.insert(0, kernel.clone());
+            }
+            None => {}
+        }
         let Finding { rule, kind, object, level, labels, message, .. } = &located.finding;
         let site = match labels.first().and_then(|label| label.place.source.as_ref()) {
             Some(source) => Site::Line { file: source.file.clone(), line: source.line },
@@ -140,6 +158,12 @@ impl Report {
     }
 }
 
+/// Whether `inner` is the last template argument of `outer`.
+fn is_template_over(outer: &str, inner: &str) -> bool {
+    let before = outer.strip_suffix('>').and_then(|arguments| arguments.trim_end().strip_suffix(inner));
+    before.is_some_and(|before| before.trim_end().ends_with(['<', ',']))
+}
+
 /// The instances of a template differ in the sizes of their variables. Only nameless ones need their order.
 fn in_any_instance(mut object: ObjectKey) -> ObjectKey {
     if let Slot::Workgroup(variable) | Slot::Private(variable) | Slot::Global(variable) = &mut object.slot {
@@ -151,6 +175,24 @@ fn in_any_instance(mut object: ObjectKey) -> ObjectKey {
 impl MergedFinding {
     pub fn kernel(&self) -> &KernelId {
         &self.instances[0]
+    }
+
+    /// What `kernel` is to one of the instances, if both have the same kind of finding. A wrapper has a
+    /// captured `this` in another argument, so the two objects differ.
+    fn role_of(&self, kernel: &KernelId, finding: &Finding) -> Option<Role> {
+        let own = &self.first.finding;
+        if finding.kind != own.kind || finding.level != own.level {
+            return None;
+        }
+        let mut siblings = self.instances.iter().filter(|other| other.origin == kernel.origin);
+        siblings.find_map(|other| {
+            let [name, other] = [kernel, other].map(|kernel| names::full_name(&kernel.entry.name));
+            if is_template_over(&name, &other) {
+                Some(Role::Wrapper)
+            } else {
+                is_template_over(&other, &name).then_some(Role::Wrapped)
+            }
+        })
     }
 }
 

@@ -113,3 +113,29 @@ fn completions_know_the_options_and_the_rules() {
         reduce(&format!("completions {shell}")).expect(0, "write-baseline").expect(0, "data-race");
     }
 }
+
+#[test]
+fn a_captured_this_is_one_finding_for_a_kernel_and_its_wrapper() {
+    const OWN: &str = "_ZTSZNK5Track7amplifyEvEUliE_";
+    const OTHER: &str = "_ZTSZNK5Track7amplifyEvEUliE0_";
+    const WRAPPER: &str = "_ZTS7RoundedILi1EZNK5Track7amplifyEvEUliE_E";
+    let entry = |(name, this): (&str, u32)| {
+        format!(
+            ".entry {name}(.param .align 8 .b8 closure[16]) {{
+                .reg .b64 %this, %samples; .reg .b32 %gain;
+                ld.param.u64 %this, [closure+{this}]; ld.global.u64 %samples, [%this]; ld.global.u32 %gain, [%this+8];
+                st.global.u32 [%samples], %gain;
+            }}\n"
+        )
+    };
+    let kernels_of_findings = |entries: [(&str, u32); 2]| {
+        let ptx = format!(".version 8.0 .target sm_80 .address_size 64\n{}", entries.map(entry).concat());
+        let report: Value =
+            serde_json::from_str(&Project::with("k.ptx", ptx).run("k.ptx --format json").stdout).unwrap();
+        let kernels = |finding: &Value| items(&finding["instances"]).iter().map(|one| one["kernel"].clone()).collect();
+        Value::Array(items(&report["findings"]).iter().map(kernels).collect())
+    };
+    assert_eq!(kernels_of_findings([(OWN, 0), (WRAPPER, 8)]), json!([[OWN, WRAPPER]]));
+    assert_eq!(kernels_of_findings([(WRAPPER, 8), (OWN, 0)]), json!([[OWN, WRAPPER]]));
+    assert_eq!(kernels_of_findings([(OTHER, 0), (WRAPPER, 8)]), json!([[OTHER], [WRAPPER]]));
+}

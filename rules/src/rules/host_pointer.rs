@@ -32,9 +32,15 @@ for_each<<<blocks, 256>>>(count_, [=] __device__(int i) {
 
 It is an error when the launch file says that the pointer is `{ host = N }`. From the binary alone, a slot of a method's
 closure that is read like an object is a warning, because the object may live in shared or managed memory. A target
-with `host_memory = true` has no such findings.
+with `host_memory = true` has no such findings. A kernel that wraps another, as SYCL's for a rounded range does, is
+listed under that one's finding.
 ",
 };
+
+/// How many objects that the first run did not reach get a search of their own.
+const MAX_STEERED: usize = 4;
+/// No scalar is wider.
+const POINTER_BYTES: u32 = 8;
 
 /// The method that a kernel's closure is written in.
 #[derive(PartialEq)]
@@ -67,7 +73,7 @@ pub fn check(scan: &mut Scan, suspects: Vec<AccessId>, survey: &[Observation]) {
         judge(scan, seen, &this, &mut unseen);
     }
     unseen.dedup_by_key(|&mut access| scan.object(access));
-    for access in unseen.into_iter().take(4) {
+    for access in unseen.into_iter().take(MAX_STEERED) {
         let slice = Slice::new(scan.kernel, Watch { accesses: vec![access], ..Watch::default() });
         let seen = scan.steer(&slice, scan.observe(&slice, &first.plan(crate::search::Effort::THOROUGH)), access);
         judge(scan, &seen, &this, &mut vec![access]);
@@ -105,7 +111,8 @@ fn describe(
     seen: &Observation,
     sample: &Sample,
 ) -> Finding {
-    let (verb, name) = (wording::verb(&scan.kernel.body.accesses[access]), wording::name(scan.kernel, sample.object));
+    let verb = wording::verb(&scan.kernel.body.accesses[access]);
+    let name = wording::name(scan.kernel, sample.object);
     let (kind, message) = match method {
         Some(_) => (Kind::CapturedThis, format!("{verb} of a member through a captured `this`")),
         None => (Kind::HostMemory, format!("{verb} of host memory through {name}")),
@@ -140,7 +147,8 @@ fn describe(
 
 /// The pointers in a method's closure that are read like an object.
 fn captured_this(scan: &Scan) -> Vec<(ObjectId, Method)> {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &kernel.body;
     let symbol = &scan.module.entries()[scan.entry].name;
     // Demangling is slow, and `ZN` opens every name that is local to a qualified function.
     if !symbol.get(2..).is_some_and(|rest| rest.contains("ZN")) {
@@ -155,9 +163,13 @@ fn captured_this(scan: &Scan) -> Vec<(ObjectId, Method)> {
         let declared_class =
             kernel.interface.field(owner, offset).and_then(|field| field.pointee.as_deref()).map(class_name);
         // SYCL passes each capture on its own; in CUDA the closure is one struct.
-        (parameter.is_aggregate || kernel.interface.platform == Platform::OpenCl).then_some(())?;
+        if !parameter.is_aggregate && kernel.interface.platform != Platform::OpenCl {
+            return None;
+        }
         let members = members(scan, id);
-        (declared_class.is_some() || members.is_some() && !has_asserted_length(scan, owner, offset)).then_some(())?;
+        if declared_class.is_none() && (members.is_none() || has_asserted_length(scan, owner, offset)) {
+            return None;
+        }
 
         let is_it = |method: &Method| match (&declared_class, &members) {
             (Some(class), _) => *class == method.class,
@@ -176,9 +188,9 @@ fn captured_this(scan: &Scan) -> Vec<(ObjectId, Method)> {
 
 /// Whether the slot beside a pointer must pass an assertion of its own, as the length of a span does for `span[0]`.
 fn has_asserted_length(scan: &Scan, closure: ObjectId, pointer: u32) -> bool {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
-    let is_length =
-        |input| matches!(body.op(input), Op::Input(owner, offset) if owner == closure && offset.abs_diff(pointer) == 8);
+    let kernel = scan.kernel;
+    let body = &kernel.body;
+    let is_length = |input| matches!(body.op(input), Op::Input(owner, offset) if owner == closure && offset.abs_diff(pointer) == POINTER_BYTES);
     body.blocks.values().any(|block| match block.exit {
         Exit::Branch(test, yes, no) if [yes, no].iter().any(|&way| kernel.control().is_doomed(way)) => {
             body.insts[test].scope == Scope::Launch
@@ -207,7 +219,8 @@ fn members(scan: &Scan, object: ObjectId) -> Option<Members> {
         |base| matches!(body.op(base), Op::Read(access, _) if scan.object(body.access_at(access)) == Some(object));
     let lead_to_memory = body.objects.values().any(|other| is_read_from_it(other.base));
     // Neighbours of one array may be loaded together, so a vector's width tells nothing.
-    let are_mixed = members.iter().any(|member| member.1 != members[0].1) && members.iter().all(|member| member.1 <= 8);
+    let are_mixed = members.iter().any(|member| member.1 != members[0].1)
+        && members.iter().all(|member| member.1 <= POINTER_BYTES.into());
     Some(Members { count: members.len(), are_mixed, lead_to_memory })
 }
 
