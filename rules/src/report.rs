@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::{Slice, Watch};
-use kscan_analyzer::ir::{AccessId, Space};
+use kscan_analyzer::ir::Space;
 use kscan_analyzer::launch::{Launch, LaunchError, Setting, Target};
 use kscan_analyzer::prove::{Cause, Outcome};
 use kscan_analyzer::{Kernel, Module, Place};
@@ -100,9 +100,10 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
     let mut verdicts = vec![Verdict::Proved; kernel.body.accesses.len()];
     unsupported_feature::check(&mut binary);
     report.findings = std::mem::take(&mut binary.findings);
-    unguarded_index::check(&mut binary);
+    let unguarded = unguarded_index::suspects(&mut binary);
 
     if settings.is_empty() {
+        binary.findings = unguarded_index::findings(&binary, &unguarded, &binary);
         invalid_launch::check(&mut binary, None);
         check_code(&mut binary);
         report.add(&mut verdicts, &mut binary);
@@ -116,14 +117,10 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
         invalid_launch::check(&mut scan, Some(launch));
         if scan.findings.iter().all(|finding| finding.level != Level::Error) {
             check_code(&mut scan);
+            let guessed = unguarded_index::findings(&binary, &unguarded, &scan);
+            scan.findings.extend(guessed);
         }
         scan.findings.iter_mut().for_each(|finding| finding.replay.launch = Some(index));
-        // Where the launch gives a buffer's size, there is no need to guess it.
-        let is_open =
-            |access: &AccessId| scan.object(*access).is_some_and(|object| setting.extent(&kernel, object).is_none());
-        let guessed: Vec<_> =
-            binary.findings.iter().filter(|finding| finding.accesses().first().is_some_and(is_open)).cloned().collect();
-        scan.findings.extend(guessed);
         report.add(&mut verdicts, &mut scan);
     }
     for finding in &mut report.findings {

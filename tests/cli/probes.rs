@@ -10,10 +10,6 @@ use crate::project::{Run, checkout, file_name, items, list};
 
 /// The probes with a check that kscan does not meet yet.
 const KNOWN_MISSES: &[&str] = &[
-    "cuda-index-from-the-end",
-    "cuda-launch-bounds-is-no-shape",
-    "cuda-row-pointers-inclusive-guard",
-    "cuda-stencil-guessed-size",
     "glsl-append-guard-off-by-one",
     "glsl-append-no-capacity-test",
     "glsl-append-to-shared-list",
@@ -22,9 +18,6 @@ const KNOWN_MISSES: &[&str] = &[
     "opencl-overrun-late-in-loop",
     "opencl-overrun-no-workgroup-size",
     "opencl-own-null-pointer",
-    "opencl-unread-capacity",
-    "sycl-copied-this-unread-count",
-    "triton-store-without-mask",
 ];
 
 /// Rules that count for each other.

@@ -195,15 +195,20 @@ impl Setting {
         }
     }
 
+    /// A scalar in an argument or a uniform buffer, if this setting has it.
+    pub fn scalar(&self, object: ObjectId, offset: u32, width: u8) -> Option<u64> {
+        match self.bound[object] {
+            Some((index, start)) => self.allocations[index].content.read(start + u64::from(offset), width),
+            None => self.arguments[object].read(offset.into(), width),
+        }
+    }
+
     /// A value without operands that is the same for the whole launch, if this setting decides it.
     pub fn leaf(&self, kernel: &Kernel, value: Value) -> Option<u64> {
         let width = kernel.body.width(value);
         let bits = match kernel.body.op(value) {
             Op::Const(bits) => bits,
-            Op::Input(object, offset) => match self.bound[object] {
-                Some((index, start)) => self.allocations[index].content.read(start + u64::from(offset), width)?,
-                None => self.arguments[object].read(offset.into(), width)?,
-            },
+            Op::Input(object, offset) => self.scalar(object, offset, width)?,
             Op::Spec(spec) => self.specs[spec]?,
             Op::Base(object) => Self::base_address(kernel, object),
             Op::SizeOf(object) => self.extent(kernel, object)?.1 as u64,

@@ -166,6 +166,10 @@ impl Model<'_> {
     pub(crate) fn and(&mut self, value: Value, a: Value, b: Value) -> Option<Symbol> {
         let (x, y, width) = (self.symbol(a)?, self.symbol(b)?, self.body.width(a));
         let (x, y) = if x.expr.as_constant().is_some() { (y, x) } else { (x, y) };
+        // A mask of zero leaves nothing, under whatever obligation makes it zero.
+        if y.expr == Expr::of(0) {
+            return Some(y);
+        }
         let Some(bits) =
             y.expr.as_constant().filter(|_| y.obligation == Obligation::NONE).map(|bits| bits as u64 & mask(width))
         else {

@@ -30,7 +30,7 @@ pub enum Edge {
 pub struct Guard {
     pub expr: Expr,
     /// The same before any rounding.
-    pub(crate) as_tested: Expr,
+    pub as_tested: Expr,
     /// The comparison that it comes from; `None` for one that is only supposed.
     pub comparison: Option<Value>,
     /// Whether it is the test that keeps a loop going.

@@ -28,7 +28,8 @@ v = lane < blockDim.x / 32 ? warp_sums[lane] : 0.f;
 ```
 
 It is an error at a stated workgroup size, and a warning at a size that the kernel's bounds, default constants or arrays
-suggest. An atomic update reads, and does not initialise. Bytes that are loaded and then dropped do not count, nor does
+suggest. The read must then be there in every shape that the bounds allow, or also at the size that just fills the
+arrays. An atomic update reads, and does not initialise. Bytes that are loaded and then dropped do not count, nor does
 memory that a store could have written with other arguments.
 ",
 };
@@ -37,7 +38,8 @@ memory that a store could have written with other arguments.
 const MAX_FOLLOWED: usize = 4;
 
 pub fn check(scan: &mut Scan, survey: &[Observation]) {
-    let (mut followed, mut with_values) = (Vec::new(), None);
+    let mut followed = Vec::new();
+    let mut with_values = None;
     let steered = survey.first().and_then(|first| reach_never_written(scan, first));
     for seen in survey.iter().chain(&steered) {
         for (&access, sample) in &seen.run.unwritten {
@@ -74,7 +76,8 @@ pub fn check(scan: &mut Scan, survey: &[Observation]) {
 
 /// A run that gets to a read of an object that no store writes, if the first run did not.
 fn reach_never_written(scan: &Scan, first: &Observation) -> Option<Observation> {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &kernel.body;
     let is_never_written = |object| {
         scan.accesses_of(object)
             .all(|access| body.accesses[access].is_plain && body.accesses[access].kind != AccessKind::Write)
@@ -83,14 +86,17 @@ fn reach_never_written(scan: &Scan, first: &Observation) -> Option<Observation> 
     let read = objects
         .filter(|&(object, _)| is_never_written(object))
         .find_map(|(object, _)| scan.accesses_of(object).next())?;
-    (first.run.unwritten.is_empty() && scan.shapes.basis != Basis::Guessed).then_some(())?;
+    if !first.run.unwritten.is_empty() || scan.shapes.basis == Basis::Guessed {
+        return None;
+    }
     let slice = Slice::new(kernel, Watch { accesses: vec![read], sharing: true, ..Watch::default() });
     Some(scan.steer(&slice, scan.observe(&slice, &first.plan(Effort::GLANCE)), read))
 }
 
 /// Nothing is chosen to leave memory unwritten: each store that might reach the bytes must owe nothing to a choice.
 fn level(scan: &Scan, read: AccessId, sample: &Sample, seen: &Observation) -> Option<Level> {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &kernel.body;
     let shared_tests = Dependence::tests_before(kernel, body.accesses[read].block);
     let may_precede = |&store: &AccessId| {
         let in_one_loop = kernel

@@ -4,12 +4,13 @@ use std::rc::Rc;
 
 use kscan_analyzer::algebra::{Algebra, AtomId, AtomKind, Expr, Traits};
 use kscan_analyzer::flow::Dependence;
-use kscan_analyzer::ir::{AccessId, BinaryOp, Builtin, ObjectId, Op, Space, Value};
+use kscan_analyzer::ir::{AccessId, BinaryOp, Builtin, ObjectId, Op, Scope, Space, Value};
 use kscan_analyzer::kernel::{Platform, Scalar};
-use kscan_analyzer::model::{Guards, Leaf};
+use kscan_analyzer::model::{Guard, Guards, Leaf};
 use kscan_analyzer::prove::Outcome;
 use rustc_hash::FxHashMap;
 
+use super::offsets::{self, Entry};
 use crate::scan::Scan;
 
 /// How many of the nearest guards, and of the other accesses of one kind, an access is compared with.
@@ -109,9 +110,12 @@ fn has_local_id(algebra: &Algebra<Leaf>, expr: Expr) -> bool {
 fn limit(scan: &mut Scan, slack: Expr, test: Value) -> Option<Limit> {
     let algebra = &mut scan.prover.model.algebra;
     let traits = algebra.traits(slack);
-    (traits.contains(Traits::GROUP) && !traits.intersects(Traits::DATA | Traits::FULL_RANGE)).then_some(())?;
+    if !traits.contains(Traits::GROUP) || traits.intersects(Traits::DATA | Traits::FULL_RANGE) {
+        return None;
+    }
     let negated = algebra.varying(slack);
-    let (index, length) = (algebra.scale(negated, -1)?, algebra.sub(slack, negated)?.without_constant());
+    let index = algebra.scale(negated, -1)?;
+    let length = algebra.sub(slack, negated)?.without_constant();
     let is_size = |atom| matches!(algebra[atom].kind, AtomKind::Leaf(Leaf::Size(_)));
     let is_argument = |atom| match algebra[atom].kind {
         AtomKind::Leaf(Leaf::Given(value)) => matches!(scan.kernel.body.op(value), Op::Input(..)),
@@ -126,30 +130,36 @@ fn limit(scan: &mut Scan, slack: Expr, test: Value) -> Option<Limit> {
     (is_length && algebra.range(index).low >= 0).then_some(Limit { index, length, slack: slack.constant + 1, test })
 }
 
+/// The model turns `4 * i < n` into `i <= (n - 1) / 4`, so a length may show only in the test as it was written.
+fn limit_of_guard(scan: &mut Scan, guard: &Guard) -> Option<Limit> {
+    let test = guard.comparison?;
+    limit(scan, guard.expr, test).or_else(|| limit(scan, guard.as_tested, test).filter(|limit| limit.slack == 0))
+}
+
 fn candidate(
     scan: &mut Scan,
     access: AccessId,
     by_guards: &mut FxHashMap<Guards, (Rc<[Limit]>, u8)>,
 ) -> Option<Candidate> {
-    let (assessment, object) = (scan.assessment(access), &scan.kernel.body.objects[scan.object(access)?]);
+    let assessment = scan.assessment(access);
+    let object = &scan.kernel.body.objects[scan.object(access)?];
     let offset = assessment.offset.filter(|_| {
         object.space == Space::Global && object.size.is_none() && matches!(assessment.bounds, Outcome::Conditional(_))
     })?;
     let traits = scan.prover.model.algebra.traits(offset);
-    (traits.contains(Traits::GROUP) && !traits.contains(Traits::DATA)).then_some(())?;
+    if !traits.contains(Traits::GROUP) || traits.contains(Traits::DATA) {
+        return None;
+    }
     let guards = scan.prover.model.guards_of(scan.kernel.body.accesses[access].block);
     let (limits, guarded_axes) = by_guards.entry(guards).or_insert_with(|| {
-        let tested: Vec<_> = scan
-            .prover
-            .model
-            .guards(guards)
-            .filter(|guard| !guard.is_assumed)
-            .filter_map(|guard| Some((guard.expr, guard.comparison?)))
-            .collect();
-        let axes = tested.iter().fold(0, |axes, &(slack, _)| axes | group_axes(&scan.prover.model.algebra, slack));
-        (tested.into_iter().take(MAX_COMPARED).filter_map(|(slack, test)| limit(scan, slack, test)).collect(), axes)
+        let model = &scan.prover.model;
+        let tested: Vec<Guard> =
+            model.guards(guards).filter(|guard| !guard.is_assumed && guard.comparison.is_some()).copied().collect();
+        let axes = tested.iter().fold(0, |axes, guard| axes | group_axes(&model.algebra, guard.expr));
+        (tested.iter().take(MAX_COMPARED).filter_map(|guard| limit_of_guard(scan, guard)).collect(), axes)
     });
-    let (end, axes) = (scan.prover.model.end(access)?, group_axes(&scan.prover.model.algebra, offset));
+    let end = scan.prover.model.end(access)?;
+    let axes = group_axes(&scan.prover.model.algebra, offset);
     Some(Candidate { access, offset, end, guards, limits: Rc::clone(limits), axes, guarded_axes: *guarded_axes })
 }
 
@@ -181,7 +191,7 @@ fn admits_length(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> O
     let successors: Vec<Value> = body
         .insts
         .iter()
-        .filter(|&(value, inst)| inst.scope == kscan_analyzer::ir::Scope::Launch && is_successor(value))
+        .filter(|&(value, inst)| inst.scope == Scope::Launch && is_successor(value))
         .map(|(value, _)| value)
         .collect();
     let counts_from_one =
@@ -190,11 +200,12 @@ fn admits_length(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> O
         || candidate.offset.constant < 0
         || all.iter().flat_map(|other| other.limits.iter()).any(is_strict)
         || successors.into_iter().any(|value| scan.prover.model.expr(value) == limit.length.plus(1))
+        || guards_offsets(scan, limit, all)
     {
         return None;
     }
-    let (actual, strict) =
-        (scan.prover.end_of(candidate.access)?, size_if(scan, candidate, &[(limit.index, limit.length)])?);
+    let actual = scan.prover.end_of(candidate.access)?;
+    let strict = size_if(scan, candidate, &[(limit.index, limit.length)])?;
     // A loop that tests at its end has only its first index guarded at the access.
     let element =
         scan.prover.model.algebra.divide_exactly(actual.without_constant(), limit.length).and_then(Expr::as_constant);
@@ -206,6 +217,13 @@ fn admits_length(scan: &mut Scan, candidate: &Candidate, all: &[Candidate]) -> O
             .then_some(actual.without_constant())?,
     };
     Some((size, Evidence::AdmitsLength { length: limit.length, test: limit.test }))
+}
+
+/// Whether all that is indexed behind a test may be tables of offsets.
+fn guards_offsets(scan: &Scan, limit: Limit, all: &[Candidate]) -> bool {
+    let behind = all.iter().filter(|other| other.limits.contains(&limit)).take(MAX_COMPARED);
+    let entries: Vec<Entry> = behind.map(|other| Entry { access: other.access, position: other.offset }).collect();
+    offsets::is_count(&scan.prover.model, limit.length) && offsets::may_be_offsets(&scan.prover.model, &entries)
 }
 
 /// The global index along an axis that an offset holds, and what it is multiplied by.
@@ -248,7 +266,8 @@ fn swapped_extents(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evid
         strict().all(|other| (other.index, other.length) != (column.index, row.length)).then_some(())?;
         let algebra = &mut scan.prover.model.algebra;
         let index = algebra.add_product(column.index, row.index, row.length)?;
-        let (element, count) = (element_size(algebra, candidate, index)?, algebra.mul(row.length, column.length)?);
+        let element = element_size(algebra, candidate, index)?;
+        let count = algebra.mul(row.length, column.length)?;
         let size = algebra.scale(count, element)?;
         Some((
             size,
@@ -262,7 +281,9 @@ fn swapped_extents(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evid
 }
 
 fn either_axis(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence)> {
-    (candidate.axes.count_ones() == 2 && candidate.guarded_axes == 0).then_some(())?;
+    if candidate.axes.count_ones() != 2 || candidate.guarded_axes != 0 {
+        return None;
+    }
     let tests = Dependence::tests_before(scan.kernel, scan.kernel.body.accesses[candidate.access].block);
     let as_limit = |(test, truth)| {
         scan.prover
@@ -275,7 +296,9 @@ fn either_axis(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evidence
         tests.into_iter().flat_map(|test| [(test, true), (test, false)]).filter_map(as_limit).collect();
     let [first, second] = limits[..] else { return None };
     let [one, other] = [first, second].map(|limit| group_axes(&scan.prover.model.algebra, limit.index));
-    (one != other && one | other == candidate.axes).then_some(())?;
+    if one == other || one | other != candidate.axes {
+        return None;
+    }
     Some((
         size_if(scan, candidate, &[(first.index, first.length), (second.index, second.length)])?,
         Evidence::EitherAxis { test: first.test },
@@ -304,8 +327,11 @@ fn covers_other(scan: &mut Scan, candidate: &Candidate, guarded: &[&Candidate]) 
 
 /// The kernel's only integer argument, if it is never read.
 fn unused_length(scan: &Scan) -> Option<Evidence> {
-    let (kernel, interface) = (scan.kernel, &scan.kernel.interface);
-    interface.parameters.iter().all(|parameter| !parameter.fields.is_empty()).then_some(())?;
+    let kernel = scan.kernel;
+    let interface = &kernel.interface;
+    if interface.parameters.iter().any(|parameter| parameter.fields.is_empty()) {
+        return None;
+    }
     let parameters = interface
         .parameters
         .iter()
@@ -319,6 +345,11 @@ fn unused_length(scan: &Scan) -> Option<Evidence> {
             && reads(object, field.offset).all(|input| kernel.origin(input).is_none())
     });
     let (Some((object, field)), None) = (integers.next(), integers.next()) else { return None };
+    // A struct or closure is copied whole, whatever the kernel needs of it. Push constants are declared for the shader.
+    let is_member = interface.parameters.iter().any(|parameter| parameter.object == object && parameter.is_aggregate);
+    if is_member && interface.platform != Platform::Vulkan {
+        return None;
+    }
     // In PTX, a pointer that is not used looks like a 64-bit integer.
     let is_length = field.scalar.width() == 32 || field.scalar.width() == 64 && interface.platform != Platform::Cuda;
     (is_length && !reads(object, field.offset).any(|input| kernel.is_used(input))).then(|| Evidence::LengthUnused {
@@ -331,7 +362,9 @@ fn unused_length(scan: &Scan) -> Option<Evidence> {
 
 /// The size of one element, if the access is to the element of the global id and nothing guards that.
 fn unguarded_element(scan: &mut Scan, candidate: &Candidate) -> Option<Expr> {
-    (candidate.axes == 1 && candidate.guarded_axes == 0).then_some(())?;
+    if candidate.axes != 1 || candidate.guarded_axes != 0 {
+        return None;
+    }
     let (index, _) = index_along(&mut scan.prover.model.algebra, candidate.offset, 0)?;
     element_size(&mut scan.prover.model.algebra, candidate, index).map(Expr::of)
 }

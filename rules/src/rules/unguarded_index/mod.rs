@@ -1,17 +1,19 @@
 mod evidence;
+mod offsets;
 
 use std::rc::Rc;
 
 use kscan_analyzer::algebra::{AtomKind, Expr};
-use kscan_analyzer::eval::{Slice, Watch};
+use kscan_analyzer::eval::{Run, Slice, Watch};
 use kscan_analyzer::flow::Dependence;
-use kscan_analyzer::ir::{AccessId, Op, Value};
-use kscan_analyzer::model::Leaf;
+use kscan_analyzer::ir::{Op, Value};
+use kscan_analyzer::model::{Leaf, Model};
 
 use super::About;
 use crate::scan::Scan;
-use crate::search::{Effort, Observation, Plan};
-use crate::{FindingKey, Kind, Level, ObjectKey, Rule, Slot, Subject, wording};
+use crate::search::{AMPLE, Effort, Observation, Plan};
+use crate::{Finding, FindingKey, Kind, Level, ObjectKey, Rule, Slot, Subject, wording};
+pub use evidence::gather as suspects;
 use evidence::{AXES, Evidence, Suspicion};
 
 pub const ABOUT: About = About {
@@ -37,12 +39,16 @@ if (i >= n)
 It is always a warning, as only the host knows the buffer's size; where a launch file gives the size, the same bug is
 an `out-of-bounds` error. The kernel must contradict itself in one of these ways:
 
-- a guard admits `index == n`, and nothing uses `n + 1` as an extent;
+- a guard admits `index == n`, nothing uses `n + 1` as an extent, and the buffers are not used as tables of offsets,
+  which have `n + 1` entries: words that are only copied, added and subtracted, or read in neighbouring pairs;
 - a guard bounds one axis twice and another never;
 - an invocation that fails one of two axis tests still gets through;
 - in `row * s + col`, `row` is bounded by `s` and `col` by something else;
 - a guard covers one access, and not another with the same index;
-- nothing guards the global id, and the kernel's only integer argument is never read.
+- nothing guards the global id, and the kernel's only integer argument is never read. A member of a struct or closure
+  that is passed by value does not count.
+
+Under a launch file, the witness keeps every value that the file states.
 ",
 };
 
@@ -51,25 +57,35 @@ const MAX_SEARCHED: usize = 8;
 /// For a buffer whose length the kernel asks for: a few elements of any usual size.
 const MEASURED_BYTES: u64 = 48;
 
-pub fn check(scan: &mut Scan) {
+/// Lengths that one workgroup gets past. Two lengths that are mixed up must also differ.
+const SHORT: u64 = 1;
+const LONGER: u64 = 3;
+
+/// Looks for witnesses under the setting of `scan`. The suspicions are those of `binary`, where lengths are still names.
+pub fn findings(binary: &Scan, suspicions: &[Suspicion], scan: &Scan) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
     let mut searched = 0;
-    for suspicion in evidence::gather(scan) {
-        let key = key(scan, &suspicion.evidence);
-        let same_cause = scan.findings.iter_mut().find(|finding| finding.key() == key);
+    // Where the launch gives a buffer's size, there is no need to guess it.
+    let is_open = |suspicion: &&Suspicion| {
+        scan.object(suspicion.access).is_some_and(|object| scan.stated.extent(scan.kernel, object).is_none())
+    };
+    for suspicion in suspicions.iter().filter(is_open) {
+        let key = key(binary, &suspicion.evidence);
+        let same_cause = findings.iter_mut().find(|finding| finding.key() == key);
         if let Some(Subject::Accesses(accesses)) = same_cause.map(|finding| &mut finding.replay.subject) {
             accesses.push(suspicion.access);
         } else if searched < MAX_SEARCHED {
             searched += 1;
-            if let Some(seen) = search(scan, &suspicion) {
-                report(scan, key, &suspicion, &seen);
-            }
+            let model = &binary.prover.model;
+            findings.extend(search(scan, model, suspicion).map(|seen| describe(scan, model, key, suspicion, &seen)));
         }
     }
+    findings
 }
 
 /// The arguments in a formula.
-fn inputs(scan: &Scan, formula: Expr) -> Vec<Value> {
-    let algebra = &scan.prover.model.algebra;
+fn inputs(model: &Model, formula: Expr) -> Vec<Value> {
+    let algebra = &model.algebra;
     algebra
         .atoms_of(formula)
         .filter_map(|atom| if let AtomKind::Leaf(Leaf::Given(value)) = algebra[atom].kind { Some(value) } else { None })
@@ -79,38 +95,82 @@ fn inputs(scan: &Scan, formula: Expr) -> Vec<Value> {
 fn plan(scan: &Scan, length: u64) -> Plan {
     let mut plan = scan.plan(length, Effort::GLANCE);
     for inst in scan.kernel.body.insts.values() {
-        if let Op::SizeOf(measured) = inst.op {
+        if let Op::SizeOf(measured) = inst.op
+            && scan.stated.extent(scan.kernel, measured).is_none()
+        {
             Rc::make_mut(&mut plan.setting).set_size(scan.kernel, measured, MEASURED_BYTES);
         }
     }
     plan
 }
 
-/// Gives the buffer the size that the kernel means it to have, for small lengths, and looks for an access past it.
-fn search(scan: &Scan, suspicion: &Suspicion) -> Option<Observation> {
-    let (kernel, access, object) = (scan.kernel, suspicion.access, scan.object(suspicion.access)?);
+/// The values to try for what the launch leaves open.
+struct Attempt {
+    length: u64,
+    /// An argument that is [`LONGER`] instead.
+    longer: Option<Value>,
+    group: [u64; 3],
+}
+
+fn attempts(scan: &Scan, model: &Model, suspicion: &Suspicion) -> Vec<Attempt> {
+    let lengths = inputs(model, suspicion.size);
+    let stated = |&length: &Value| scan.stated.value(scan.kernel, length);
+    let first = || Attempt { length: SHORT, longer: None, group: [0; 3] };
+    let mut attempts = vec![first(), Attempt { length: LONGER, ..first() }];
+    let open = lengths.iter().filter(|length| stated(length).is_none());
+    attempts.extend(open.map(|&length| Attempt { longer: Some(length), ..first() }));
+    if scan.stated.group_ids(0).is_none() {
+        if matches!(suspicion.evidence, Evidence::AdmitsLength { .. }) {
+            attempts.push(Attempt { group: [1; 3], ..first() });
+        }
+        // A stated length may end in any workgroup.
+        let side = u64::from(scan.shapes.sizes[0][0].max(1));
+        let ends = lengths.iter().filter_map(stated).chain(stated_unused_length(scan, &suspicion.evidence));
+        attempts.extend(ends.map(|length| Attempt { group: [length / side, 0, 0], ..first() }));
+    }
+    attempts
+}
+
+fn stated_unused_length(scan: &Scan, evidence: &Evidence) -> Option<u64> {
+    let Evidence::LengthUnused { object, offset, width, .. } = *evidence else { return None };
+    scan.stated.scalar(object, offset, width)
+}
+
+/// Gives the buffer the size that the kernel means it to have, and looks for an access past it.
+fn search(scan: &Scan, model: &Model, suspicion: &Suspicion) -> Option<Observation> {
+    let kernel = scan.kernel;
+    let access = suspicion.access;
+    let buffer = scan.object(access)?;
     let slice = Slice::new(kernel, Watch { accesses: vec![access], ..Watch::default() });
     // Code that runs only past a length, such as the filling of padding, is meant to.
-    if !scan.observe(&slice, &plan(scan, crate::search::AMPLE)).run.reached.contains_key(&access) {
+    if !scan.observe(&slice, &plan(scan, AMPLE)).run.reached.contains_key(&access) {
         return None;
     }
-    let longer = inputs(scan, suspicion.size).into_iter().map(|input| (1, Some(input), 0));
-    let is_strict = matches!(suspicion.evidence, Evidence::AdmitsLength { .. });
-    let next_group = is_strict.then_some((1, None, 1));
-    [(1, None, 0), (3, None, 0)].into_iter().chain(longer).chain(next_group).find_map(|(length, longer, group)| {
-        let mut plan = Plan { group: [group; 3], ..plan(scan, length) };
+    let is_past_end = |run: &Run| {
+        run.out_of_bounds.get(&access).is_some_and(|sample| sample.subscript.is_none() && sample.offset > 0)
+    };
+    let mut surveyed_sizes = Vec::new();
+    attempts(scan, model, suspicion).into_iter().find_map(|Attempt { length, longer, group }| {
+        let mut plan = Plan { group, ..plan(scan, length) };
         let setting = Rc::make_mut(&mut plan.setting);
-        setting.groups = Some([group + 1; 3]);
-        longer.into_iter().for_each(|input| setting.set_input(kernel, input, 3));
-        let mut size = scan.prover.model.evaluate(suspicion.size, setting)?;
-        if let Evidence::LengthUnused { object, offset, width, .. } = suspicion.evidence {
-            setting.set_bytes(object, offset, length, width);
-            size *= i128::from(length);
+        let has_grid = scan.stated.group_ids(0).is_some();
+        if !has_grid {
+            setting.groups = Some(group.map(|id| id.saturating_add(1)));
         }
-        setting.set_size(kernel, object, size.try_into().ok().filter(|&size| size > 0)?);
-        Some(scan.observe(&slice, &plan)).filter(|seen| {
-            seen.run.out_of_bounds.get(&access).is_some_and(|sample| sample.subscript.is_none() && sample.offset > 0)
-        })
+        longer.into_iter().for_each(|input| setting.set_input(kernel, input, LONGER));
+        let mut size = model.evaluate(suspicion.size, setting)?;
+        if let Evidence::LengthUnused { object, offset, width, .. } = suspicion.evidence {
+            let length = stated_unused_length(scan, &suspicion.evidence).unwrap_or(length);
+            setting.set_bytes(object, offset, length, width);
+            size = size.checked_mul(length.into())?;
+        }
+        // A whole grid takes long to run.
+        if has_grid && surveyed_sizes.contains(&size) {
+            return None;
+        }
+        surveyed_sizes.push(size);
+        setting.set_size(kernel, buffer, size.try_into().ok().filter(|&size| size > 0)?);
+        scan.survey(&slice, &plan, is_past_end).into_iter().find(|seen| is_past_end(&seen.run))
     })
 }
 
@@ -131,7 +191,8 @@ fn key(scan: &Scan, evidence: &Evidence) -> FindingKey {
 
 /// The first of the arguments and buffers that a length is computed from.
 fn length_key(scan: &Scan, length: Expr) -> Option<ObjectKey> {
-    let (kernel, algebra) = (scan.kernel, &scan.prover.model.algebra);
+    let kernel = scan.kernel;
+    let algebra = &scan.prover.model.algebra;
     let key_of = |atom| match algebra[atom].kind {
         AtomKind::Leaf(Leaf::Given(value)) => {
             let inputs = Dependence::of_data(kernel, scan.stated, [value]).inputs;
@@ -144,21 +205,21 @@ fn length_key(scan: &Scan, length: Expr) -> Option<ObjectKey> {
     algebra.atoms_of(length).filter_map(key_of).min()
 }
 
-fn message(scan: &mut Scan, evidence: &Evidence) -> String {
+fn message(model: &Model, evidence: &Evidence) -> String {
     match *evidence {
         Evidence::AdmitsLength { length, .. } => {
-            format!("the guard lets the index equal `{}`", scan.prover.model.text(length))
+            format!("the guard lets the index equal `{}`", model.text(length))
         }
         Evidence::AxisTwice { twice, never, .. } => {
             format!("the guard bounds {twice} twice and {} never", AXES[usize::from(never)])
         }
         Evidence::EitherAxis { .. } => "an invocation that fails one of the two bounds tests gets through".to_owned(),
         Evidence::SwappedExtents { pitch, .. } => {
-            let pitch = scan.prover.model.text(pitch);
+            let pitch = model.text(pitch);
             format!("rows are `{pitch}` apart, and `{pitch}` bounds the row instead of the column")
         }
         Evidence::CoversOther { length, .. } => {
-            format!("the guard on `{}` does not cover this access", scan.prover.model.text(length))
+            format!("the guard on `{}` does not cover this access", model.text(length))
         }
         Evidence::LengthUnused { ref length, .. } => {
             format!("nothing guards the global id, and `{length}` is never read")
@@ -166,19 +227,21 @@ fn message(scan: &mut Scan, evidence: &Evidence) -> String {
     }
 }
 
-fn report(scan: &mut Scan, key: FindingKey, suspicion: &Suspicion, seen: &Observation) {
-    let (access, sample): (AccessId, _) = (suspicion.access, &seen.run.out_of_bounds[&suspicion.access]);
-    let message = message(scan, &suspicion.evidence);
+fn describe(scan: &Scan, model: &Model, key: FindingKey, suspicion: &Suspicion, seen: &Observation) -> Finding {
+    let access = suspicion.access;
+    let sample = &seen.run.out_of_bounds[&access];
+    let message = message(model, &suspicion.evidence);
     let mut finding = scan.witnessed(key, Level::Warning, message, Subject::Accesses(vec![access]), seen, sample);
-    let (name, verb) = (wording::name(scan.kernel, sample.object), wording::verb(&scan.kernel.body.accesses[access]));
+    let name = wording::name(scan.kernel, sample.object);
+    let verb = wording::verb(&scan.kernel.body.accesses[access]);
     finding.labels.push(scan.access_label(
         access,
         format!("this {verb}s byte {} of {name} {}", sample.offset, wording::when(sample, seen.group)),
     ));
-    let mut size = scan.prover.model.text(suspicion.size);
+    let mut size = model.text(suspicion.size);
     let (guard, help) = match &suspicion.evidence {
         Evidence::AdmitsLength { length, test } => {
-            let length = scan.prover.model.text(*length);
+            let length = model.text(*length);
             (
                 Some((*test, format!("this passes for an index of `{length}`"))),
                 format!("go on only while the index is below `{length}`"),
@@ -200,7 +263,7 @@ fn report(scan: &mut Scan, key: FindingKey, suspicion: &Suspicion, seen: &Observ
             finding.labels.push(scan.access_label(*other, "this access, with the same index, is guarded"));
             (
                 Some((*test, "the guard".to_owned())),
-                format!("make this access only where the index is below `{}`", scan.prover.model.text(*length)),
+                format!("make this access only where the index is below `{}`", model.text(*length)),
             )
         }
         Evidence::LengthUnused { length, .. } => {
@@ -214,5 +277,5 @@ fn report(scan: &mut Scan, key: FindingKey, suspicion: &Suspicion, seen: &Observ
         sample.end.unwrap_or(0)
     ));
     finding.help = Some(help);
-    scan.findings.push(finding);
+    finding
 }
