@@ -25,6 +25,7 @@ pub struct FindingKey {
 pub enum Kind {
     PastEnd,
     BeforeStart,
+    NullPointer,
     /// A device stopped the access, on either side of its object.
     Outside,
     MisalignedOffset,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use cranelift_entity::EntityRef;
-use kscan_analyzer::eval::{Fill, Followed, Run, Slice, Trial};
+use kscan_analyzer::eval::{Fill, Followed, Run, STEPS_TO_START, Slice, Trial};
 use kscan_analyzer::flow::{Causes, Dependence};
 use kscan_analyzer::ir::{AccessId, BlockId, Builtin, Op, Value};
 use kscan_analyzer::kernel::Platform;
@@ -18,16 +18,20 @@ const LAUNCH_STEPS: usize = 4_000_000;
 /// How many other values are tried to get past the branches that hide a place.
 const MAX_STEERING_RUNS: usize = 24;
 
-/// How long a run may take: in all, and in one loop.
+/// How long a run may take.
 #[derive(Clone, Copy)]
-pub struct Effort(usize, usize);
+pub struct Effort {
+    steps: usize,
+    loop_steps: usize,
+    fast_forwards: bool,
+}
 
 impl Effort {
     /// For the run that every kernel gets.
-    pub const GLANCE: Self = Self(40_000, 1_500);
+    pub const GLANCE: Self = Self { steps: 40_000, loop_steps: 1_500, fast_forwards: false };
     /// For a kernel in which something is suspected.
-    pub const THOROUGH: Self = Self(400_000, 40_000);
-    const LAUNCH: Self = Self(LAUNCH_STEPS, LAUNCH_STEPS / 4);
+    pub const THOROUGH: Self = Self { steps: 400_000, loop_steps: 40_000, fast_forwards: false };
+    const LAUNCH: Self = Self { steps: LAUNCH_STEPS, loop_steps: LAUNCH_STEPS / 4, fast_forwards: true };
 }
 
 /// A run, and what it ran on.
@@ -47,6 +51,13 @@ pub struct Plan {
     pub fill: Fill,
     pub effort: Effort,
     pub followed: Option<Followed>,
+}
+
+impl Plan {
+    /// The first workgroup, with nothing made up: what `setting` leaves open is unknown.
+    pub fn exactly(setting: Setting, effort: Effort) -> Self {
+        Self { setting: Rc::new(setting), group: [0; 3], fill: Fill::Unknown, effort, followed: None }
+    }
 }
 
 impl Observation {
@@ -80,17 +91,35 @@ impl Scan<'_> {
     }
 
     pub fn observe(&self, slice: &Slice, plan: &Plan) -> Observation {
-        let Plan { setting, group, fill, effort: Effort(steps, loop_steps), followed } = plan.clone();
-        let run = slice.run(Trial {
-            setting: &setting,
-            group,
-            fill,
-            steps,
-            loop_steps,
-            lockstep: self.lockstep(&setting),
-            followed: followed.as_ref(),
-        });
+        let run = slice.run(self.trial(plan));
+        let Plan { setting, group, fill, followed, .. } = plan.clone();
         Observation { setting, group, fill, followed, run }
+    }
+
+    /// Runs the stated workgroups in turn on the same buffers, with nothing made up, until an access strays.
+    pub fn observe_in_turn(&self, slice: &Slice) -> Option<Observation> {
+        let effort = if self.stated.groups.is_some() { Effort::LAUNCH } else { Effort::GLANCE };
+        let plan = Plan::exactly(self.stated.clone(), effort);
+        let ids = |axis| self.stated.group_ids(axis).unwrap_or(0..1);
+        if (0..3).any(|axis| ids(axis).is_empty()) {
+            return None;
+        }
+        let groups = ids(2).flat_map(|z| ids(1).flat_map(move |y| ids(0).map(move |x| [x, y, z])));
+        let (group, run) = slice.run_in_turn(self.trial(&plan), groups)?;
+        Some(Observation { setting: plan.setting, group, fill: plan.fill, followed: None, run })
+    }
+
+    fn trial<'p>(&self, plan: &'p Plan) -> Trial<'p> {
+        Trial {
+            setting: &plan.setting,
+            group: plan.group,
+            fill: plan.fill,
+            steps: plan.effort.steps,
+            loop_steps: plan.effort.loop_steps,
+            fast_forwards: plan.effort.fast_forwards,
+            lockstep: self.lockstep(&plan.setting),
+            followed: plan.followed.as_ref(),
+        }
     }
 
     /// Devices run as few as eight invocations together, so only a kernel that knows its subgroups can count on more.
@@ -110,8 +139,19 @@ impl Scan<'_> {
 
     /// Runs the first workgroup or, where the grid is stated, as many as there are steps for, the likeliest first.
     /// Stops once `is_done` accepts a run.
-    pub fn survey(&self, slice: &Slice, plan: &Plan, mut is_done: impl FnMut(&Run) -> bool) -> Vec<Observation> {
-        let [Some(x), Some(y), Some(z)] = [0, 1, 2].map(|axis| self.stated.group_ids(axis)) else {
+    pub fn survey(&self, slice: &Slice, plan: &Plan, is_done: impl FnMut(&Run) -> bool) -> Vec<Observation> {
+        self.survey_grid(self.stated, slice, plan, is_done)
+    }
+
+    /// The same, over the grid of `launch`.
+    pub fn survey_grid(
+        &self,
+        launch: &Setting,
+        slice: &Slice,
+        plan: &Plan,
+        mut is_done: impl FnMut(&Run) -> bool,
+    ) -> Vec<Observation> {
+        let [Some(x), Some(y), Some(z)] = [0, 1, 2].map(|axis| launch.group_ids(axis)) else {
             return vec![self.observe(slice, plan)];
         };
         let ids = [x, y, z];
@@ -121,7 +161,7 @@ impl Scan<'_> {
         while let Some(group) = groups.next(seen.last()).filter(|_| steps < LAUNCH_STEPS) {
             let group = [0, 1, 2].map(|axis| group[axis] + ids[axis].start);
             let observation = self.observe(slice, &Plan { group, effort: Effort::LAUNCH, ..plan.clone() });
-            steps += observation.run.steps + 200;
+            steps += observation.run.steps + STEPS_TO_START;
             let is_last = is_done(&observation.run);
             // Most workgroups show nothing that the one before did not.
             if seen.len() > 1 && seen.last().is_some_and(|last| !last.run.has_fault()) {

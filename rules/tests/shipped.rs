@@ -54,8 +54,16 @@ fn check(kernel: &Kernel, random: &mut Rng) -> (usize, Vec<String>) {
         let mut setting = made_up_launch(kernel, &of_binary, random);
         fit_buffers(&mut prover.model, &decided, &mut setting);
         let group = setting.groups.expect("a made-up launch has a grid").map(|side| side - 1);
-        let trial =
-            Trial { setting: &setting, group, fill, steps: 200_000, loop_steps: 20_000, lockstep: 32, followed: None };
+        let trial = Trial {
+            setting: &setting,
+            group,
+            fill,
+            steps: 200_000,
+            loop_steps: 20_000,
+            fast_forwards: false,
+            lockstep: 32,
+            followed: None,
+        };
         let run = slice.run(trial);
         for (access, clauses) in decided.iter().filter(|(access, _)| run.reached.contains_key(access)) {
             if clauses.iter().all(|clause| clause.holds(&prover.model, &setting) == Some(true)) {

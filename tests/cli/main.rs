@@ -24,6 +24,7 @@ mod member_arrays;
 mod mutations;
 mod nvidia;
 mod operations;
+mod overruns;
 mod packed_values;
 mod probes;
 mod project;

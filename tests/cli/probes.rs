@@ -9,16 +9,7 @@ use serde_json::Value;
 use crate::project::{Run, checkout, file_name, items, list};
 
 /// The probes with a check that kscan does not meet yet.
-const KNOWN_MISSES: &[&str] = &[
-    "glsl-append-guard-off-by-one",
-    "glsl-append-no-capacity-test",
-    "glsl-append-to-shared-list",
-    "glsl-cascade-past-last",
-    "opencl-large-workgroup-overrun",
-    "opencl-overrun-late-in-loop",
-    "opencl-overrun-no-workgroup-size",
-    "opencl-own-null-pointer",
-];
+const KNOWN_MISSES: &[&str] = &[];
 
 /// Rules that count for each other.
 const BOUNDS: [&str; 2] = ["out-of-bounds", "unguarded-index"];

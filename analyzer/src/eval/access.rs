@@ -42,6 +42,9 @@ impl Footprint {
 impl Machine<'_> {
     pub(super) fn access(&mut self, id: AccessId, active: &Mask) {
         let access = &self.body.accesses[id];
+        if self.kernel.has_several_origins(access.address) {
+            self.check_null(id, active);
+        }
         let located = self.locate(id, active);
         self.regions[id.index()] = located.as_ref().map(|(region, _)| *region);
         self.cells[access.inst.index()] = located.as_ref().map(|(_, offsets)| offsets.clone()).unwrap_or_default();
@@ -69,11 +72,42 @@ impl Machine<'_> {
             self.regions[id.index()] = None;
             self.skip_access(id);
         }
+        if self.slice.watch.atomics && access.operation.is_some() {
+            self.start_atomic(id, active);
+        }
         if access.writes() && self.is_tracked(region) {
             self.clobber(&footprint);
         }
-        if self.slice.watch.sharing && self.memory.region(region).space == Space::Workgroup {
+        if self.slice.watch.sharing && self.window.is_whole() && self.memory.region(region).space == Space::Workgroup {
             self.share(&mut footprint);
+        }
+    }
+
+    /// No object lies near address zero. In the other spaces, and in narrow pointers, one may.
+    fn check_null(&mut self, id: AccessId, active: &Mask) {
+        let access = &self.body.accesses[id];
+        let address = self.cell(access.address);
+        if self.body.width(access.address) != 64
+            || self.kernel.space(id) != Space::Global
+            || address.span(64, false).is_some_and(|(low, _)| low >= MAX_DISTANCE)
+            || self.run.null.contains_key(&id)
+            || self.kernel.used_bytes(id).is_some_and(|used| used.is_empty())
+        {
+            return;
+        }
+        let Some(width @ 1..) = self.body.constant(access.width) else { return };
+        let mut addresses = active.lanes().map_while(|lane| Some((lane, address.at(lane, 64)?)));
+        if let Some((lane, offset)) = addresses.find(|&(_, address)| i128::from(address) < MAX_DISTANCE) {
+            let sample = Sample {
+                local_id: self.local_id(lane),
+                iterations: self.flow.iterations(),
+                object: None,
+                offset: offset as i64,
+                width,
+                end: None,
+                subscript: None,
+            };
+            self.run.null.insert(id, sample);
         }
     }
 

@@ -5,6 +5,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::Machine;
+use super::fast_forward::MAX_OVERTIME;
 use super::lanes::{Cell, Mask};
 use crate::ir::{BarrierKind, BlockId, Exit, Op, Value};
 use crate::kernel::Kernel;
@@ -24,6 +25,8 @@ struct Round {
     entered: Mask,
     iteration: u64,
     steps_before: usize,
+    /// The rounds that have run since the loop used up its steps.
+    overtime: u32,
     /// Which run of a loop this is.
     serial: u32,
 }
@@ -120,11 +123,11 @@ impl Machine<'_> {
         active: &Mask,
     ) -> Option<()> {
         while !self.is_spent() {
-            if !self.enter(block, active) {
+            if !self.enter(block, active) || !self.start_block(block, from, others, active) {
                 self.skip(block, *active, |to| !self.kernel.cfg.loop_contains(block, to));
                 return Some(());
             }
-            self.run_block(block, from, others, active)?;
+            self.finish_block(block, active)?;
             let Some(next) = self.leave(block, active) else { return Some(()) };
             (block, from, others) = (next.0, next.1, &[]);
             if !self.flow.arrivals.is_empty() {
@@ -149,7 +152,11 @@ impl Machine<'_> {
         match flow.rounds.last_mut() {
             Some(round) if round.header == block => {
                 round.iteration += 1;
-                return round.iteration < 2 || self.run.steps - round.steps_before < self.trial.loop_steps;
+                if round.iteration < 2 || self.run.steps - round.steps_before < self.trial.loop_steps {
+                    return true;
+                }
+                round.overtime += 1;
+                return self.trial.fast_forwards && round.overtime <= MAX_OVERTIME;
             }
             _ if cfg.loop_end(block).is_some() => {
                 flow.serial += 1;
@@ -158,6 +165,7 @@ impl Machine<'_> {
                     entered: *active,
                     iteration: 0,
                     steps_before: self.run.steps,
+                    overtime: 0,
                     serial: flow.serial,
                 });
             }
@@ -166,16 +174,28 @@ impl Machine<'_> {
         true
     }
 
+    /// Runs the phis. Returns false at the header of a loop that has used its steps and cannot be fast-forwarded.
     #[inline]
-    fn run_block(&mut self, block: BlockId, from: Option<BlockId>, others: &[Arrival], active: &Mask) -> Option<()> {
-        let (body, values) = (self.body, self.slice.values(block));
+    fn start_block(&mut self, block: BlockId, from: Option<BlockId>, others: &[Arrival], active: &Mask) -> bool {
         self.run.steps += 2;
-        let (phis, rest) =
-            values.split_at(values.iter().take_while(|&&value| matches!(body.op(value), Op::Phi(_))).count());
+        let phis = self.slice.phis(block);
         if !phis.is_empty() {
             self.run_phis(phis, block, from, others, active);
         }
-        for &value in rest {
+        let overtime = self.flow.rounds.last().filter(|round| round.header == block).map_or(0, |round| round.overtime);
+        if overtime == 0 {
+            return true;
+        }
+        let Some(skipped) = self.fast_forward(block, overtime, active) else { return false };
+        if let Some(round) = self.flow.rounds.last_mut() {
+            round.iteration += skipped;
+        }
+        true
+    }
+
+    #[inline]
+    fn finish_block(&mut self, block: BlockId, active: &Mask) -> Option<()> {
+        for &value in &self.slice.values(block)[self.slice.phis(block).len()..] {
             (!self.is_spent()).then(|| self.execute(value, active))?;
         }
         Some(())
@@ -285,15 +305,20 @@ impl Machine<'_> {
                 if let Some(header) = self.slice.left_loop(value) {
                     self.flow.renew(value, header);
                 }
-                match self.body.op(value) {
-                    Op::Access(access) => self.skip_access(access),
-                    Op::Effect(list) => self.body.list(list).iter().for_each(|&operand| self.let_escape(operand)),
-                    Op::Barrier(BarrierKind::Subgroup, _) => self.barrier(value, BarrierKind::Subgroup, &lanes),
-                    Op::Barrier(..) => self.skip_barrier(lanes == self.everyone && join.is_some()),
-                    _ => {}
-                }
+                self.skip_effect(value, &lanes, join.is_some());
             }
         }
         self.flow.arrivals.extend(join.map(|to| Arrival { to, from: None, lanes }));
+    }
+
+    /// Forgets what an instruction may have done to memory and to the order of accesses.
+    pub(super) fn skip_effect(&mut self, value: Value, lanes: &Mask, do_rejoin: bool) {
+        match self.body.op(value) {
+            Op::Access(access) => self.skip_access(access),
+            Op::Effect(list) => self.body.list(list).iter().for_each(|&operand| self.let_escape(operand)),
+            Op::Barrier(BarrierKind::Subgroup, _) => self.barrier(value, BarrierKind::Subgroup, lanes),
+            Op::Barrier(..) => self.skip_barrier(*lanes == self.everyone && do_rejoin),
+            _ => {}
+        }
     }
 }

@@ -144,6 +144,21 @@ impl<'a> Memory<'a> {
         Some(RegionId(index as u32))
     }
 
+    /// For a run of only some of a workgroup: what the other invocations can write may change at any time.
+    pub fn share_with_others(&mut self) {
+        for region in &mut self.regions {
+            let is_written = region.object.is_none_or(|object| self.kernel.is_written(object));
+            region.has_escaped |= region.space == Space::Workgroup || region.space == Space::Global && is_written;
+        }
+    }
+
+    /// Leaves only the buffers as the workgroup before has made them.
+    pub fn start_next_workgroup(&mut self) {
+        for region in self.regions.iter_mut().filter(|region| region.space != Space::Global && region.is_written) {
+            region.generation += 1;
+        }
+    }
+
     pub fn forget(&mut self, id: RegionId) {
         self.regions[id.0 as usize].generation += 1;
     }

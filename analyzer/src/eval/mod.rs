@@ -5,14 +5,18 @@
 //! paths could change becomes unknown too.
 
 mod access;
+mod atomics;
+mod fast_forward;
 mod flow;
 mod lanes;
 mod memory;
 mod places;
 mod poison;
+mod progression;
 mod races;
 mod sharing;
 mod slice;
+mod windows;
 mod written;
 
 use std::collections::BTreeMap;
@@ -26,7 +30,12 @@ use crate::launch::Setting;
 pub use lanes::MAX_LANES;
 use lanes::{Cell, Mask};
 pub use memory::Fill;
+use memory::Memory;
 pub use slice::{Slice, Watch};
+use windows::Window;
+
+/// What it costs to set up a run.
+pub const STEPS_TO_START: usize = 200;
 
 /// One workgroup of one launch.
 #[derive(Clone, Copy)]
@@ -39,6 +48,8 @@ pub struct Trial<'a> {
     pub steps: usize,
     /// Once a loop has gone round twice and taken this many steps, the rest of it is skipped.
     pub loop_steps: usize,
+    /// Whether such a loop is first taken to the rounds in which its tests flip, where those can be computed.
+    pub fast_forwards: bool,
     /// Invocations that are this close in the workgroup may run in lockstep.
     pub lockstep: u32,
     pub followed: Option<&'a Followed>,
@@ -61,6 +72,8 @@ pub struct Run {
     pub out_of_bounds: BTreeMap<AccessId, Sample>,
     pub misaligned: BTreeMap<AccessId, Sample>,
     pub host: BTreeMap<AccessId, Sample>,
+    /// Accesses through a pointer that is chosen from several, and is null. The offset is the address.
+    pub null: BTreeMap<AccessId, Sample>,
     /// Reads of workgroup memory that nothing had written.
     pub unwritten: BTreeMap<AccessId, Sample>,
     /// The followed read, if its value reached global memory, an address or a branch. For [`Followed::Once`], a store
@@ -120,12 +133,15 @@ struct Machine<'a> {
     body: &'a Body,
     trial: Trial<'a>,
     size: [u32; 3],
-    /// The number of invocations.
+    window: Window,
+    /// The number of invocations in the window.
     count: usize,
     everyone: Mask,
     cells: Vec<Cell>,
     flow: flow::Flow,
-    memory: memory::Memory<'a>,
+    memory: Memory<'a>,
+    /// What the atomic update that is running found in memory.
+    before_atomic: Cell,
     sharing: sharing::Sharing,
     poison: poison::Poison,
     /// The region of each access that has run and whose address was known. Its cell holds the offsets.
@@ -135,31 +151,62 @@ struct Machine<'a> {
 
 impl Run {
     pub fn has_fault(&self) -> bool {
-        let of_accesses = [&self.out_of_bounds, &self.misaligned, &self.host, &self.unwritten];
+        let of_accesses = [&self.out_of_bounds, &self.misaligned, &self.host, &self.null, &self.unwritten];
         of_accesses.iter().any(|faults| !faults.is_empty()) || !self.races.is_empty() || !self.divergences.is_empty()
     }
 }
 
 impl Slice<'_> {
-    /// A workgroup of more than [`MAX_LANES`] invocations is not run, and nothing is seen.
     pub fn run(&self, trial: Trial) -> Run {
-        let (kernel, setting) = (self.kernel, trial.setting);
-        let (Some(size), Some(count @ 1..=MAX_LANES)) =
-            (setting.local_size(), setting.invocations().map(|count| count as usize))
-        else {
-            return Run::default();
-        };
+        match shape(trial.setting) {
+            Some((size, total @ ..=MAX_LANES)) => {
+                let memory = Memory::new(self.kernel, trial.setting, trial.fill);
+                self.run_window(trial, size, Window::whole(total), memory).0
+            }
+            Some((size, total)) => self.run_in_windows(trial, size, total),
+            None => Run::default(),
+        }
+    }
+
+    /// Runs workgroups one after another, each on the buffers that those before it have left, as a device may.
+    /// They share the trial's steps. Gives the first run in which an access is out of bounds, and its workgroup.
+    pub fn run_in_turn(&self, trial: Trial, groups: impl Iterator<Item = [u64; 3]>) -> Option<([u64; 3], Run)> {
+        let (size, total) = shape(trial.setting).filter(|&(_, total)| total <= MAX_LANES)?;
+        let mut memory = Memory::new(self.kernel, trial.setting, trial.fill);
+        let mut steps = trial.steps;
+        for group in groups {
+            let (run, left) = self.run_window(Trial { group, steps, ..trial }, size, Window::whole(total), memory);
+            if self.watch.accesses.iter().any(|access| run.out_of_bounds.contains_key(access)) {
+                return Some((group, run));
+            }
+            steps = steps.checked_sub(run.steps + STEPS_TO_START)?;
+            memory = left;
+            memory.start_next_workgroup();
+        }
+        None
+    }
+
+    fn run_window<'a>(
+        &'a self,
+        trial: Trial<'a>,
+        size: [u32; 3],
+        window: Window,
+        memory: Memory<'a>,
+    ) -> (Run, Memory<'a>) {
+        let (kernel, count) = (self.kernel, window.count);
         let mut machine = Machine {
             slice: self,
             kernel,
             body: &kernel.body,
             trial,
             size,
+            window,
             count,
             everyone: Mask::from_fn(count, |_| true),
             cells: vec![Cell::Unknown; kernel.body.insts.len()],
             flow: flow::Flow::new(kernel),
-            memory: memory::Memory::new(kernel, setting, trial.fill),
+            memory,
+            before_atomic: Cell::Unknown,
             sharing: sharing::Sharing::default(),
             poison: poison::Poison::default(),
             regions: vec![None; kernel.body.accesses.len()],
@@ -171,8 +218,14 @@ impl Slice<'_> {
         }
         machine.run_blocks();
         machine.finish_sharing();
-        machine.run
+        (machine.run, machine.memory)
     }
+}
+
+/// The sides of a workgroup, and the number of its invocations.
+fn shape(setting: &Setting) -> Option<([u32; 3], usize)> {
+    let total = u32::try_from(setting.invocations()?).ok().filter(|&total| total > 0)?;
+    Some((setting.local_size()?, total as usize))
 }
 
 impl Machine<'_> {
@@ -181,7 +234,7 @@ impl Machine<'_> {
     }
 
     fn local_id(&self, lane: usize) -> [u32; 3] {
-        let ([x, y, _], lane) = (self.size, lane as u32);
+        let ([x, y, _], lane) = (self.size, (self.window.first + lane) as u32);
         [lane % x, lane / x % y, lane / x / y]
     }
 
@@ -248,10 +301,23 @@ impl Machine<'_> {
             ),
             Op::Read(access, _) if self.is_followed_once(body.access_at(access)) => (Cell::Unknown, false),
             Op::Read(access, offset) => (self.read(access, offset, width, active), false),
+            Op::Foreign(_)
+                if self.slice.watch.atomics
+                    && let Some(atomic) = body.atomic(value) =>
+            {
+                (self.finish_atomic(atomic, active), false)
+            }
             _ => (self.trial.setting.leaf(self.kernel, value).map_or(Cell::Unknown, Cell::Uniform), false),
         };
         self.charge_lanes(is_by_lane.into());
-        cell
+        match cell {
+            Cell::Unknown
+                if let Some(&(_, truth)) = self.slice.watch.chosen.iter().find(|(test, _)| *test == value) =>
+            {
+                Cell::Uniform(truth.into())
+            }
+            _ => cell,
+        }
     }
 
     /// The invocation that a shuffle reads from, if it is one that takes part.
@@ -263,7 +329,12 @@ impl Machine<'_> {
 
     fn builtin(&self, builtin: Builtin) -> Cell {
         // Each id counts up to `length` and holds each of its values for `run` lanes.
+        let Window { first, total, .. } = self.window;
+        let lanes = first..first + self.count;
         let counting = |run: usize, length: usize| {
+            if first > 0 {
+                return Cell::from_values(lanes.clone().map(|lane| (lane / run % length) as u64).collect());
+            }
             Cell::from_values(
                 (0..length as u64).cycle().flat_map(|id| std::iter::repeat_n(id, run)).take(self.count).collect(),
             )
@@ -275,10 +346,10 @@ impl Machine<'_> {
             }
             (Builtin::GroupId(axis), _) => Cell::Uniform(self.trial.group[usize::from(axis)] & u64::from(u32::MAX)),
             (Builtin::LaneId, Some(subgroup)) => counting(1, subgroup),
-            (Builtin::SubgroupId, Some(subgroup)) => counting(subgroup, self.count),
-            (Builtin::ActualSubgroupSize, Some(subgroup)) if !self.count.is_multiple_of(subgroup) => {
-                let size_at = |lane: usize| subgroup.min(self.count - lane / subgroup * subgroup) as u64;
-                Cell::from_values((0..self.count).map(size_at).collect())
+            (Builtin::SubgroupId, Some(subgroup)) => counting(subgroup, total),
+            (Builtin::ActualSubgroupSize, Some(subgroup)) if !total.is_multiple_of(subgroup) => {
+                let size_at = |lane: usize| subgroup.min(total - lane / subgroup * subgroup) as u64;
+                Cell::from_values(lanes.map(size_at).collect())
             }
             _ => self.trial.setting.builtin(builtin).map_or(Cell::Unknown, Cell::Uniform),
         }

@@ -18,6 +18,10 @@ pub struct Watch {
     pub stores: Vec<AccessId>,
     /// Computes every value, to see whether unwritten bytes are used.
     pub values: bool,
+    /// Applies atomic updates, in the order of the invocations. Otherwise they give and leave unknown values.
+    pub atomics: bool,
+    /// Tests of floats that are taken to have these results wherever they cannot be computed.
+    pub chosen: Vec<(Value, bool)>,
 }
 
 pub struct Slice<'a> {
@@ -47,6 +51,7 @@ struct Marker<'a> {
     pending_blocks: Vec<BlockId>,
     block_of: Vec<BlockId>,
     follows_unknown: bool,
+    follows_atomics: bool,
 }
 
 impl<'a> Slice<'a> {
@@ -62,6 +67,7 @@ impl<'a> Slice<'a> {
             pending: Vec::with_capacity(body.accesses.len() + 32),
             pending_blocks: Vec::new(),
             follows_unknown: watch.values,
+            follows_atomics: watch.atomics,
             block_of: Vec::with_capacity(body.insts.len()),
         };
         for (id, block) in body.blocks.iter() {
@@ -112,6 +118,12 @@ impl<'a> Slice<'a> {
 
     pub(super) fn values(&self, block: BlockId) -> &[Value] {
         &self.scheduled[self.starts[block.index()] as usize..self.starts[block.index() + 1] as usize]
+    }
+
+    #[inline]
+    pub(super) fn phis(&self, block: BlockId) -> &[Value] {
+        let values = self.values(block);
+        &values[..values.iter().take_while(|&&value| matches!(self.kernel.body.op(value), Op::Phi(_))).count()]
     }
 
     /// The arguments and specialization constants that the run reads.
@@ -190,6 +202,12 @@ impl Marker<'_> {
                 if !self.pending.is_empty() {
                     self.pending.extend(writes_of(kernel, changes));
                 }
+                if self.follows_atomics {
+                    let updates = |&value: &Value| {
+                        body.atomic(value).is_some_and(|atomic| changes(body.access_at(atomic.access)))
+                    };
+                    self.pending.extend(body.insts.keys().filter(updates));
+                }
                 self.pending.extend(effects_on(kernel, is_tracked));
             }
         }
@@ -201,6 +219,12 @@ impl Marker<'_> {
             self.pending_blocks.push(self.block_of[value.index()]);
         }
         match body.op(value) {
+            Op::Foreign(_)
+                if self.follows_atomics
+                    && let Some(atomic) = body.atomic(value) =>
+            {
+                self.tracked.extend(static_object(kernel, body.access_at(atomic.access)).map(EntityRef::index));
+            }
             // The result is unknown whatever the operands are.
             Op::Opaque(_) | Op::Foreign(_) | Op::Reduce(_) if !self.follows_unknown => return,
             Op::Phi(_) => {

@@ -44,6 +44,10 @@ pub struct Dependence {
     is_foreign: bool,
     /// Whether the size of the workgroup matters for more than which ids there are.
     pub is_shaped: bool,
+    /// Whether the result of an atomic update is used.
+    pub is_counted: bool,
+    /// Whether an id is used other than in a global id, or memory that another invocation may have written.
+    pub sees_workgroups: bool,
 }
 
 /// How a test of loaded data decides whether an access is made.
@@ -110,6 +114,19 @@ impl Dependence {
         index
     }
 
+    /// Whether all the data that nobody has stated comes from atomic updates.
+    pub fn is_only_counted(&self) -> bool {
+        self.is_counted && self.addresses.is_empty() && self.causes == Causes::DATA
+    }
+
+    /// The conditions that decide which of its operands a phi or a select takes, taken apart at `and` and `or`.
+    pub fn tests_choosing(kernel: &Kernel, choice: Value) -> Vec<Value> {
+        match kernel.body.op(choice) {
+            Op::Select(condition, ..) => Self::tests_in(kernel, [condition]),
+            _ => Self::tests_in(kernel, merge_tests(kernel, kernel.body.block_of(choice))),
+        }
+    }
+
     /// The tests of unstated data that stand before an access. An assertion is none, as its author says that it holds.
     pub fn data_gates(kernel: &Kernel, setting: &Setting, id: AccessId) -> Vec<DataGate> {
         let access = &kernel.body.accesses[id];
@@ -163,6 +180,23 @@ impl Dependence {
         }
         tests
     }
+}
+
+/// The axis of a value that is `group * size + local`.
+fn global_id_axis(kernel: &Kernel, value: Value) -> Option<u8> {
+    let body = &kernel.body;
+    let builtin = |value: Value| match body.op(value) {
+        Op::Unary(UnaryOp::ZeroExtend | UnaryOp::SignExtend, narrow) => body.op(narrow),
+        op => op,
+    };
+    let Op::Binary(BinaryOp::Add, a, b) = body.op(value) else { return None };
+    [(a, b), (b, a)].into_iter().find_map(|(product, local)| {
+        let Op::Builtin(Builtin::LocalId(axis)) = builtin(local) else { return None };
+        let Op::Binary(BinaryOp::Mul, a, b) = body.op(product) else { return None };
+        let factors = [builtin(a), builtin(b)];
+        let has = |factor| factors.contains(&Op::Builtin(factor));
+        (has(Builtin::GroupId(axis)) && has(Builtin::LocalSize(axis))).then_some(axis)
+    })
 }
 
 /// The conditions that decide by which edge a block is entered.
@@ -230,14 +264,26 @@ impl Walk<'_> {
                 self.unless_stated(is_stated || is_clamped && cause == Causes::ARGUMENT, cause);
                 self.found.inputs.push(value);
             }
-            Op::Builtin(builtin) => self.builtin(builtin),
+            Op::Builtin(builtin) => {
+                self.found.sees_workgroups |= !matches!(builtin, Builtin::GlobalOffset(_) | Builtin::GlobalSize(_));
+                self.builtin(builtin)
+            }
+            Op::Binary(BinaryOp::Add, ..) if let Some(axis) = global_id_axis(kernel, value) => {
+                return [Builtin::GroupId(axis), Builtin::LocalSize(axis), Builtin::LocalId(axis)]
+                    .into_iter()
+                    .for_each(|part| self.builtin(part));
+            }
             Op::Read(access, _) => return self.read(body.access_at(access), is_clamped),
             Op::Foreign(_) | Op::Undefined => {
                 self.found.is_foreign = true;
+                self.found.is_counted |= body.atomic(value).is_some();
                 (self.found.is_loaded, self.found.causes) = (true, self.found.causes | data);
                 return;
             }
-            Op::Shuffle(..) | Op::Reduce(_) => self.builtin(Builtin::LaneId),
+            Op::Shuffle(..) | Op::Reduce(_) => {
+                self.found.sees_workgroups = true;
+                self.builtin(Builtin::LaneId)
+            }
             Op::Phi(_) => {
                 let block = body.block_of(value);
                 self.pending.extend(merge_tests(kernel, block).into_iter().map(|test| (test, is_clamped)));
@@ -308,6 +354,7 @@ impl Walk<'_> {
         });
         self.unless_stated(is_own || is_stated, if is_clamped { Causes::CLAMPED_DATA } else { Causes::DATA });
         self.found.is_loaded |= !is_own;
+        self.found.sees_workgroups |= is_own || object.is_none_or(|object| kernel.is_written(object));
         self.found.is_shaped |= kernel.space(id) != Space::Private;
         if is_own || is_stated {
             self.pending.push((access.address, is_clamped));

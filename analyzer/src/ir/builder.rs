@@ -29,6 +29,7 @@ pub(crate) struct Builder {
 pub(crate) struct NewAccess {
     pub kind: AccessKind,
     pub is_atomic: bool,
+    pub operation: Option<BinaryOp>,
     pub is_volatile: bool,
     pub is_plain: bool,
     pub unfollowed: Option<Route>,
@@ -45,6 +46,7 @@ impl NewAccess {
         Self {
             kind,
             is_atomic: false,
+            operation: None,
             is_volatile: false,
             is_plain: true,
             unfollowed: None,
@@ -61,6 +63,7 @@ impl From<&Access> for NewAccess {
     fn from(access: &Access) -> Self {
         Self {
             is_atomic: access.is_atomic,
+            operation: access.operation,
             is_volatile: access.is_volatile,
             is_plain: access.is_plain,
             unfollowed: access.unfollowed,
@@ -281,6 +284,7 @@ impl Builder {
         self.body.accesses.push(Access {
             kind: new.kind,
             is_atomic: new.is_atomic,
+            operation: new.operation,
             is_volatile: new.is_volatile,
             is_plain: new.is_plain,
             unfollowed: new.unfollowed,

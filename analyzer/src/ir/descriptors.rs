@@ -87,10 +87,14 @@ fn settle_contents(body: &mut Body, elements: &[Element]) {
     let is_changing = |element: Element| matches!(element.index, Index::Changing(_));
 
     for value in body.insts.keys() {
+        let read = match body.op(value) {
+            Op::Read(access, _) => Some(access),
+            _ => body.atomic(value).map(|atomic| atomic.access),
+        };
         match body.op(value) {
-            Op::Read(access, _)
-                if let Some(element) = pointees[body.accesses[body.access_at(access)].address.index()]
-                    && (is_changing(element) || aliased.contains(&element.array)) =>
+            _ if let Some(access) = read
+                && let Some(element) = pointees[body.accesses[body.access_at(access)].address.index()]
+                && (is_changing(element) || aliased.contains(&element.array)) =>
             {
                 body.insts[value].op = Op::Foreign(body.new_list(&[access]));
             }

@@ -104,7 +104,7 @@ pub enum Op {
     Phi(List),
     /// Some function of the operands that is not modelled.
     Opaque(List),
-    /// A value that depends on other invocations, or on the world outside.
+    /// A value that depends on other invocations, or on the world outside. Some are a [`Body::atomic`].
     Foreign(List),
     /// The first operand as it is in the lane of this subgroup that the second names.
     Shuffle(Value, Value),
@@ -203,6 +203,8 @@ pub const UNBOUNDED: u64 = 1 << 48;
 pub struct Access {
     pub kind: AccessKind,
     pub is_atomic: bool,
+    /// For an atomic update of an integer: how the new value comes from the old one and the operand.
+    pub operation: Option<BinaryOp>,
     /// Whether the author says that others may use the memory at the same time.
     pub is_volatile: bool,
     /// Whether one invocation touches every byte of the width, at once. Matrix and asynchronous accesses do not.
@@ -223,6 +225,15 @@ pub struct Access {
     pub block: BlockId,
     /// What the address points into, where that is always the same.
     pub object: Option<ObjectId>,
+}
+
+/// An atomic update whose operation is known. Its value is what the memory held before.
+#[derive(Clone, Copy, Debug)]
+pub struct Atomic {
+    /// The instruction of the access.
+    pub access: Value,
+    pub operation: BinaryOp,
+    pub operand: Value,
 }
 
 /// How a call that is not followed gets at the memory of a space.
@@ -412,6 +423,14 @@ impl Body {
             Op::Access(access) => access,
             other => unreachable!("a read or write belongs to an access, not to {other:?}"),
         }
+    }
+
+    /// The update that gives `value`. It is foreign all the same, as the order of the invocations decides it.
+    pub fn atomic(&self, value: Value) -> Option<Atomic> {
+        let Op::Foreign(list) = self.op(value) else { return None };
+        let [access, operand] = *self.list(list) else { return None };
+        let Op::Access(id) = self.op(access) else { return None };
+        Some(Atomic { access, operation: self.accesses[id].operation?, operand })
     }
 
     /// The block of a finished kernel that holds `value`.

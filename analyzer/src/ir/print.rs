@@ -18,6 +18,7 @@ impl fmt::Debug for Body {
                         let access = &self.accesses[id];
                         writeln!(out, "{id} {:?} {:?} {:?}", access.kind, access.object, self.operands(value))?;
                     }
+                    _ if let Some(atomic) = self.atomic(value) => writeln!(out, "{atomic:?}")?,
                     Op::Phi(list) => writeln!(out, "Phi{:?}", self.list(list))?,
                     Op::Opaque(list) => writeln!(out, "Opaque{:?}", self.list(list))?,
                     op => writeln!(out, "{op:?}")?,

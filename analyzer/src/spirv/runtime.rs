@@ -10,7 +10,7 @@ pub(super) enum Import {
     Builtin(BuiltIn),
     Barrier,
     /// One of OpenCL 1.2's, which LLVM's own back end leaves as calls.
-    Atomic(AccessKind),
+    Atomic(AccessKind, Option<BinaryOp>),
     Integer(BinaryOp),
     SaturatingSubtract,
     Supplied,
@@ -49,8 +49,10 @@ pub(super) fn classify(symbol: &str) -> Import {
         "smin" => Import::Integer(BinaryOp::SMin),
         "smax" => Import::Integer(BinaryOp::SMax),
         "usub.sat" => Import::SaturatingSubtract,
-        _ if operation == Some("xchg") => Import::Atomic(AccessKind::Write),
-        _ if matches!(operation, Some("inc" | "dec" | "min" | "max")) => Import::Atomic(AccessKind::Update),
+        _ if operation == Some("xchg") => Import::Atomic(AccessKind::Write, None),
+        _ if operation == Some("inc") => Import::Atomic(AccessKind::Update, Some(BinaryOp::Add)),
+        _ if operation == Some("dec") => Import::Atomic(AccessKind::Update, Some(BinaryOp::Sub)),
+        _ if matches!(operation, Some("min" | "max")) => Import::Atomic(AccessKind::Update, None),
         _ if is_supplied(name) => Import::Supplied,
         _ => Import::Undefined,
     }
@@ -75,7 +77,7 @@ mod tests {
     fn tells_a_runtime_function_from_a_missing_one() {
         assert_eq!(classify("_Z13get_global_idj"), Import::Builtin(BuiltIn::GlobalInvocationId));
         assert_eq!(classify("llvm.usub.sat.i32"), Import::SaturatingSubtract);
-        assert_eq!(classify("_Z10atomic_incPU3AS3Vj"), Import::Atomic(AccessKind::Update));
+        assert_eq!(classify("_Z10atomic_incPU3AS3Vj"), Import::Atomic(AccessKind::Update, Some(BinaryOp::Add)));
         for supplied in ["sinf", "cexpf", "_Z10atomic_addPU3AS1Vii", "__devicelib_assert_fail", "memcpy"] {
             assert_eq!(classify(supplied), Import::Supplied, "{supplied}");
         }

@@ -93,6 +93,12 @@ impl Case<'_> {
 
     /// The evaluator sees just the faults that happen.
     fn check_evaluator(&self, setting: &Setting, buffer: i64) -> Result<(), String> {
+        self.check_runs(setting, buffer, usize::MAX)?;
+        // With no steps for loops, each is fast-forwarded from its third round.
+        self.check_runs(setting, buffer, 0)
+    }
+
+    fn check_runs(&self, setting: &Setting, buffer: i64, loop_steps: usize) -> Result<(), String> {
         let slice =
             Slice::new(self.kernel, Watch { accesses: self.kernel.body.accesses.keys().collect(), ..Watch::default() });
         let trial = |group| Trial {
@@ -100,7 +106,8 @@ impl Case<'_> {
             group: [group, 0, 0],
             fill: Fill::Unknown,
             steps: usize::MAX,
-            loop_steps: usize::MAX,
+            loop_steps,
+            fast_forwards: true,
             lockstep: 32,
             followed: None,
         };

@@ -11,6 +11,23 @@ use crate::ptx::statements::Operand;
 /// The bytes of one row of `ldmatrix`, and the least alignment of a `wmma` fragment.
 const MATRIX_ROW: u32 = 16;
 
+/// `inc` and `dec` wrap at their operand, which no one operation does.
+fn atomic_operation(step: Step) -> Option<BinaryOp> {
+    let main = step.opcode.types[0];
+    if matches!(main.kind, Kind::Float | Kind::Exotic) || !matches!(main.width, 32 | 64) || step.opcode.vector > 1 {
+        return None;
+    }
+    let operations = [
+        ("add", BinaryOp::Add),
+        ("and", BinaryOp::And),
+        ("or", BinaryOp::Or),
+        ("xor", BinaryOp::Xor),
+        ("min", if main.is_signed() { BinaryOp::SMin } else { BinaryOp::UMin }),
+        ("max", if main.is_signed() { BinaryOp::SMax } else { BinaryOp::UMax }),
+    ];
+    operations.into_iter().find(|(name, _)| step.opcode.has(name)).map(|(_, operation)| operation)
+}
+
 impl<'a> Lowerer<'a> {
     #[inline]
     pub(super) fn memory(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
@@ -111,8 +128,17 @@ impl<'a> Lowerer<'a> {
         let (new, operands) =
             (self.typed_access(activation, step, kind)?, self.all_values(activation, step.sources.get(1..)?));
         self.builder.effect(&operands);
-        let access = self.builder.access(NewAccess { is_atomic: true, ..new });
-        self.finish_unknown_read(activation, step, access);
+        let (main, operation) = (step.opcode.types[0], atomic_operation(step));
+        let operand = operation.and(step.sources.get(1)).map(|&source| self.read(activation, source, main));
+        let access = self.builder.access(NewAccess { is_atomic: true, operation, ..new });
+        let Some(operand) = operand else {
+            self.finish_unknown_read(activation, step, access);
+            return Some(());
+        };
+        let old = self.builder.foreign(&[access, operand], main.width);
+        if let Some(destination) = step.destination {
+            self.write(activation, destination, old, main.is_signed());
+        }
         Some(())
     }
 

@@ -44,9 +44,9 @@ impl Lowerer<'_> {
         match runtime::classify(&name) {
             Import::Builtin(builtin) => self.builtin_call(inst, builtin),
             Import::Barrier => self.barrier(Some(Scope::Workgroup), true),
-            Import::Atomic(kind) => {
+            Import::Atomic(kind, operation) => {
                 let pointer = self.pointer(inst.word(3));
-                let sources = self.atomic_access(&pointer, kind, inst.word(0), inst.words_from(4));
+                let sources = self.atomic_access(&pointer, kind, operation, inst.word(0), inst.words_from(4));
                 self.define_foreign(inst, &sources);
             }
             Import::Integer(op) => self.binary(inst, arguments, op),

@@ -26,6 +26,21 @@ fn is_volatile(memory_operands: &[u32]) -> bool {
     memory_operands.first().is_some_and(|&mask| MemoryAccess::from_bits_retain(mask).contains(MemoryAccess::VOLATILE))
 }
 
+fn atomic_operation(inst: Instruction) -> Option<BinaryOp> {
+    Some(match SpvOp::from_u32(inst.opcode.into())? {
+        SpvOp::AtomicIAdd | SpvOp::AtomicIIncrement => BinaryOp::Add,
+        SpvOp::AtomicISub | SpvOp::AtomicIDecrement => BinaryOp::Sub,
+        SpvOp::AtomicSMin => BinaryOp::SMin,
+        SpvOp::AtomicUMin => BinaryOp::UMin,
+        SpvOp::AtomicSMax => BinaryOp::SMax,
+        SpvOp::AtomicUMax => BinaryOp::UMax,
+        SpvOp::AtomicAnd => BinaryOp::And,
+        SpvOp::AtomicOr => BinaryOp::Or,
+        SpvOp::AtomicXor => BinaryOp::Xor,
+        _ => return None,
+    })
+}
+
 impl Lowerer<'_> {
     pub(super) fn memory(&mut self, op: SpvOp, inst: Instruction) -> Option<()> {
         use SpvOp::*;
@@ -229,17 +244,18 @@ impl Lowerer<'_> {
         };
         // An exchange whose old value is dropped is how some languages spell an atomic store.
         let kind = if inst.is(SpvOp::AtomicExchange) { AccessKind::Write } else { kind };
-        let sources = self.atomic_access(&pointer, kind, type_id, inst.words_from(first + 3));
+        let sources = self.atomic_access(&pointer, kind, atomic_operation(inst), type_id, inst.words_from(first + 3));
         if has_result {
             self.define_foreign(inst, &sources);
         }
     }
 
-    /// Gives what the result of an atomic comes from.
+    /// Gives what the result of an atomic comes from. An operation with no operand counts by one.
     pub(super) fn atomic_access(
         &mut self,
         pointer: &Pointer,
         kind: AccessKind,
+        operation: Option<BinaryOp>,
         type_id: u32,
         operands: &[u32],
     ) -> Leaves {
@@ -248,8 +264,14 @@ impl Lowerer<'_> {
         if pointer.path.is_untracked {
             return operands;
         }
-        let access = NewAccess { is_atomic: true, ..self.typed_access(pointer, kind, type_id, None) };
-        Leaves::from_slice(&[self.builder.access(access)])
+        let operand = match (operation, self.module.type_(type_id), &operands[..]) {
+            (Some(_), Type::Integer(width), []) => Some(self.builder.constant(1, width)),
+            (Some(_), Type::Integer(width), &[operand]) if self.builder.body.width(operand) == width => Some(operand),
+            _ => None,
+        };
+        let operation = operand.and(operation);
+        let access = NewAccess { is_atomic: true, operation, ..self.typed_access(pointer, kind, type_id, None) };
+        std::iter::once(self.builder.access(access)).chain(operand).collect()
     }
 
     pub(super) fn access_of_unknown_width(&mut self, pointer: u32, kind: AccessKind) -> Option<Value> {

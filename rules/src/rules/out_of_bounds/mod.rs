@@ -1,8 +1,12 @@
+mod any_size;
+mod choices;
 mod describe;
 mod level;
+mod null;
+mod slots;
 
 use kscan_analyzer::algebra::Traits;
-use kscan_analyzer::eval::{Fill, Run, Slice, Watch};
+use kscan_analyzer::eval::{Fill, Run, Sample, Slice, Watch};
 use kscan_analyzer::flow::Causes;
 use kscan_analyzer::ir::{AccessId, ObjectKind, Op, Space, UnaryOp};
 use kscan_analyzer::prove::{Cause, Outcome};
@@ -40,6 +44,16 @@ default of a specialization constant, the largest workgroup that the kernel allo
 kernel itself sets with a mask, a clamp, a signed byte or a guard that is off by one. It is also a warning in a row of
 like accesses that each have a test of an argument, as an unrolled `if (k < n) tile[k]` does.
 
+These count too:
+
+- An access through a null that the kernel itself has put into a pointer.
+- A slot that an atomic counter hands out. It is an error where the kernel or the launch gives the counter's start and
+  all that decides who takes a slot. Otherwise it is a warning if a guard lets through just one slot too many.
+- An index that tests of floats choose among the kernel's own constants, one of them past the end. It is a warning.
+
+Where a launch states `global` and no workgroup size, a fault that depends on no id but the global one is an error. A
+long loop of a stated launch is followed to its end if its exits compare counters that move by fixed steps.
+
 Where three or more constants size an array and its index, or one with a placeholder default, a fault that changing one
 of them cures is not reported. A size or an index that the launch decides is a clause of `kscan contract` instead. With
 `robust = true` in the target, a stray access to a Vulkan buffer is a note.
@@ -66,7 +80,7 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
         ) {
             (Outcome::Unknown(Cause::Width), _) => false,
             (Outcome::Unknown(Cause::Pointer | Cause::LoadedPointer), _) => {
-                is_launched || scan.kernel.space(access) != Space::Global
+                is_launched || scan.kernel.space(access) != Space::Global || null::is_chosen_by_ids(scan, access)
             }
             (Outcome::Conditional(_), _) if scan.object(access).is_none() => {
                 is_launched || scan.kernel.space(access) != Space::Global
@@ -81,8 +95,14 @@ pub fn suspects(scan: &Scan) -> Vec<AccessId> {
 }
 
 pub fn check(scan: &mut Scan, suspects: Vec<AccessId>, survey: &[Observation]) {
+    any_size::check(scan, &suspects);
+    slots::check(scan, &suspects);
     let mut judged = Vec::new();
-    survey.iter().for_each(|seen| judge(scan, seen, &mut judged));
+    for seen in survey {
+        judge(scan, seen, &mut judged);
+        null::judge(scan, seen);
+    }
+    choices::check(scan, &suspects);
 
     let is_rounding = |op| matches!(op, Op::Unary(UnaryOp::FloatToSigned | UnaryOp::FloatToUnsigned, _));
     let rounds_floats = !suspects.is_empty() && scan.kernel.body.insts.values().any(|inst| is_rounding(inst.op));
@@ -158,19 +178,25 @@ fn judge(scan: &mut Scan, seen: &Observation, judged: &mut Vec<AccessId>) {
         if level == Level::Error && may_be_counted_out(scan, access) {
             level = Level::Warning;
         }
-        let is_binding = sample
-            .object
-            .is_some_and(|object| matches!(scan.kernel.body.objects[object].kind, ObjectKind::Binding { .. }));
-        if scan.target.robust && is_binding && sample.subscript.is_none() {
-            level = Level::Note;
-        }
-        if scan.joins_finding(Rule::OutOfBounds, level, access) {
-            continue;
-        }
-        if causes.contains(Causes::WORKGROUP_SIZE) && has_safe_shape(scan, seen, access) {
+        let is_known = scan.joins_finding(Rule::OutOfBounds, on_target(scan, level, sample), access);
+        if !is_known && causes.contains(Causes::WORKGROUP_SIZE) && has_safe_shape(scan, seen, access) {
             safe_in_some_shape.push(sample.object);
-            continue;
+        } else if !is_known {
+            report(scan, level, causes, access, seen, sample);
         }
+    }
+}
+
+/// Robust buffer access makes it harmless to leave a buffer.
+fn on_target(scan: &Scan, level: Level, sample: &Sample) -> Level {
+    let is_binding =
+        sample.object.is_some_and(|object| matches!(scan.kernel.body.objects[object].kind, ObjectKind::Binding { .. }));
+    if scan.target.robust && is_binding && sample.subscript.is_none() { Level::Note } else { level }
+}
+
+fn report(scan: &mut Scan, level: Level, causes: Causes, access: AccessId, seen: &Observation, sample: &Sample) {
+    let level = on_target(scan, level, sample);
+    if !scan.joins_finding(Rule::OutOfBounds, level, access) {
         let finding = describe(scan, level, causes, access, seen, sample);
         scan.report(sample.object, finding);
     }
