@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::hash::{BuildHasher, Hash};
+use std::mem::discriminant;
 
 use bitflags::bitflags;
 use rustc_hash::FxBuildHasher;
@@ -110,8 +111,16 @@ pub struct Marks {
     pub reach: u64,
     /// How many names and numbers it takes to write out.
     pub length: u16,
+    /// A hash of its definition. Unlike its id, this does not depend on which derived atom was made first.
+    pub(super) fingerprint: u32,
+    /// 0 for an atom from before [`Algebra::settle`]. A later one has more than all that it is defined by.
+    depth: u16,
     /// The sum of just this atom.
     pub(super) alone: SumId,
+}
+
+fn mixed(value: impl Hash) -> u32 {
+    FxBuildHasher.hash_one(value) as u32
 }
 
 impl<L: Indeterminate> std::ops::Index<AtomId> for Algebra<L> {
@@ -134,8 +143,14 @@ impl<L: Indeterminate> Algebra<L> {
     }
 
     /// An atom comes after all that it is defined by.
-    pub fn order(&self, atom: AtomId) -> (u32, AtomId) {
-        (self[atom].rank, atom)
+    pub fn order(&self, atom: AtomId) -> (u32, u16, u32, AtomId) {
+        let &Marks { depth, fingerprint, .. } = self.marks(atom);
+        (self[atom].rank, depth, if depth == 0 { 0 } else { fingerprint }, atom)
+    }
+
+    /// From now on, an atom's order and its marks follow from its definition, and not from when it is made.
+    pub fn settle(&mut self) {
+        self.is_settled = true;
     }
 
     pub fn marks(&self, atom: AtomId) -> &Marks {
@@ -145,6 +160,14 @@ impl<L: Indeterminate> Algebra<L> {
     pub fn length(&self, expr: Expr) -> u16 {
         self.atoms_of(expr)
             .fold((expr.constant != 0).into(), |sum: u16, atom| sum.saturating_add(self.marks(atom).length))
+    }
+
+    /// A hash that does not depend on the order of the terms, or on that of their factors.
+    pub(super) fn fingerprint(&self, expr: Expr) -> u32 {
+        self.terms(expr).iter().fold(mixed(expr.constant), |sum, term| {
+            let factors = term.monomial.atoms().map(|atom| self.marks(atom).fingerprint).fold(0, u32::wrapping_add);
+            sum.wrapping_add(mixed((term.coefficient, factors)))
+        })
     }
 
     /// The atom as an expression, or its value if its range has only one.
@@ -176,12 +199,20 @@ impl<L: Indeterminate> Algebra<L> {
         let parts = atom.kind.parts();
         let parts = parts.as_slice();
         let own = u64::from(id.is_varying()) << (self.varying_atoms % 64);
-        self.varying_atoms += u32::from(id.is_varying());
+        self.varying_atoms += u32::from(id.is_varying() && !self.is_settled);
         self.loop_atoms |= if matches!(atom.kind, AtomKind::Leaf(leaf) if leaf.is_loop_carried()) { own } else { 0 };
+        let deepest = parts.iter().flat_map(|&part| self.atoms_of(part)).map(|part| self.marks(part).depth).max();
         self.marks.push(Marks {
             own,
             reach: parts.iter().fold(reach | own, |reach, &part| reach | self.reach(part)),
             length: parts.iter().fold(0_u16, |length, &part| length.saturating_add(self.length(part))).max(1),
+            fingerprint: match *parts {
+                [] => mixed(atom.kind),
+                _ => parts
+                    .iter()
+                    .fold(mixed(discriminant(&atom.kind)), |all, &part| mixed((all, self.fingerprint(part)))),
+            },
+            depth: deepest.unwrap_or(0) + u16::from(self.is_settled),
             alone: SumId::EMPTY,
         });
         self.atoms.push(atom);

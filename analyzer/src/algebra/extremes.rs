@@ -22,13 +22,20 @@ impl<L: Indeterminate> Algebra<L> {
         if let Some(lesser) = [(a, b), (b, a)].into_iter().find(|&(x, y)| self.is_at_most(x, y, depth)) {
             return Some(if is_min { lesser.0 } else { lesser.1 });
         }
-        let (a, b) = if are_formulas && self.compare(b, a).is_lt() { (b, a) } else { (a, b) };
+        let (a, b) = if are_formulas && self.comes_first(b, a) { (b, a) } else { (a, b) };
         let (x, y, trailing_zeros) = (self.range(a), self.range(b), self.trailing_zeros(a).min(self.trailing_zeros(b)));
         let (kind, range) = match is_min {
             true => (AtomKind::Min(a, b), Interval::new(x.low.min(y.low), x.high.min(y.high))),
             false => (AtomKind::Max(a, b), Interval::new(x.low.max(y.low), x.high.max(y.high))),
         };
         self.derived(kind, range, trailing_zeros, [a, b])
+    }
+
+    /// Orders the sides of a minimum or maximum. Queries make derived atoms, so their ids must not decide it.
+    fn comes_first(&self, a: Expr, b: Expr) -> bool {
+        let is_derived = |expr| self.atoms_of(expr).any(|atom| !matches!(self[atom].kind, AtomKind::Leaf(_)));
+        let key = |expr| is_derived(expr).then(|| (self.length(expr), self.fingerprint(expr)));
+        key(a).cmp(&key(b)).then_with(|| self.compare(a, b)).is_lt()
     }
 
     /// The same value in one term, for where a sum or a product would grow too long. A formula stays as it is.

@@ -29,6 +29,8 @@ pub struct Algebra<L: Indeterminate> {
     pub(super) varying_atoms: u32,
     /// The marks of counters and carried values.
     pub(super) loop_atoms: u64,
+    /// Whether atoms now come from queries, whose order must not show in any answer.
+    pub(super) is_settled: bool,
     sums: Sums,
     /// The terms of the sum that is being made.
     draft: Vec<Term>,
@@ -71,6 +73,7 @@ impl<L: Indeterminate> Algebra<L> {
             marks: Vec::with_capacity(room / 2),
             varying_atoms: 0,
             loop_atoms: 0,
+            is_settled: false,
             atom_ids: HashTable::with_capacity(room / 2),
             sums: Sums::new(room),
             draft: Vec::with_capacity(2 * MAX_TERMS),
@@ -209,7 +212,7 @@ impl<L: Indeterminate> Algebra<L> {
             }
         }
         let sum = &mut self.sums[sum];
-        (sum.traits, sum.signature, sum.reach, sum.lead) = (traits, signature, reach, lead.map(|(_, atom)| atom));
+        (sum.traits, sum.signature, sum.reach, sum.lead) = (traits, signature, reach, lead.map(|(.., atom)| atom));
     }
 
     /// The sum of any terms and a constant.
