@@ -1,5 +1,8 @@
 //! Holds the verdicts on shipped kernels against runs of them, in made-up launches with the least memory that will do.
 
+#[path = "proofs/order.rs"]
+mod order;
+
 use fastrand::Rng;
 use kscan_analyzer::contract::size_clause;
 use kscan_analyzer::eval::{Fill, Slice, Trial, Watch};
@@ -76,22 +79,35 @@ fn check(kernel: &Kernel, random: &mut Rng) -> (usize, Vec<String>) {
     (checked, faults)
 }
 
-#[test]
-#[ignore = "needs a folder of modules in KSCAN_MODULES"]
-fn no_run_of_a_shipped_kernel_contradicts_a_verdict() {
+/// Sums what `check` counts over the kernels in `KSCAN_MODULES`, and fails if it finds a fault in any.
+fn check_folder(counted: &str, mut check: impl FnMut(&Kernel) -> (usize, Vec<String>)) {
     let folder = std::env::var("KSCAN_MODULES").expect("KSCAN_MODULES names a folder");
     let mut paths: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
-    let (mut random, mut checked, mut faults) = (Rng::with_seed(1), 0, Vec::new());
+    let (mut checked, mut wrong, mut faults) = (0, 0, Vec::new());
     for path in paths {
         let bytes = std::fs::read(&path).unwrap();
         let module = Module::parse(&bytes).unwrap();
         for (index, entry) in module.entries().iter().enumerate() {
-            let (count, found) = check(&module.kernel(index).expect("a complete kernel"), &mut random);
+            let (count, found) = check(&module.kernel(index).expect("a complete kernel"));
             checked += count;
+            wrong += found.len();
             faults.extend(found.first().map(|fault| format!("{} {}: {fault}", path.display(), entry.name)));
         }
     }
-    println!("{checked} runs of accesses were checked");
+    println!("{checked} {counted} were checked, and {wrong} went wrong");
     assert!(checked > 0 && faults.is_empty(), "{} kernels went wrong:\n{}", faults.len(), faults.join("\n"));
+}
+
+#[test]
+#[ignore = "needs a folder of modules in KSCAN_MODULES"]
+fn no_run_of_a_shipped_kernel_contradicts_a_verdict() {
+    let mut random = Rng::with_seed(1);
+    check_folder("runs of accesses", |kernel| check(kernel, &mut random));
+}
+
+#[test]
+#[ignore = "needs a folder of modules in KSCAN_MODULES"]
+fn no_answer_about_a_shipped_kernel_depends_on_earlier_questions() {
+    check_folder("claims", order::differences);
 }

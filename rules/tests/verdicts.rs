@@ -1,7 +1,11 @@
 //! The clauses for shapes that shipped kernels are full of. The right value is the least that the kernel can do with.
 
-use kscan_analyzer::{Module, launch::Target};
-use kscan_rules::{Options, contract, scan_kernel};
+use kscan_analyzer::Module;
+use kscan_analyzer::launch::{LaunchFile, Target};
+use kscan_rules::{Level, Options, Rule, contract, scan_kernel};
+use rspirv::binary::Assemble;
+use rspirv::dr::{Builder, Operand};
+use rspirv::spirv::{self, BuiltIn, ExecutionMode, StorageClass};
 
 /// The sizes and limits that a kernel asks for, or `None` if it has an undecided access.
 ///
@@ -227,4 +231,123 @@ fn a_slot_for_each_group_of_lanes_is_aligned_where_the_first_lane_stores() {
     };
     assert_eq!(stored_by(0).unwrap(), ["a >= 8 bytes"]);
     assert_eq!(stored_by(5), None);
+}
+
+#[test]
+fn a_test_of_one_load_bounds_another_only_if_no_store_between_them_overlaps() {
+    let reloaded = |load: &str, between: &str| {
+        clauses(&format!(
+            "{load}.global.u32 %r0, [%b]; setp.ge.u32 %p, %r0, 8; @%p ret; {between} {load}.global.u32 %r1, [%b];
+            STORE %r1"
+        ))
+    };
+    let store = "st.global.u32 [%a], 100;";
+    assert_eq!(reloaded("ld", "").unwrap(), ["a >= 32 bytes", "b >= 4 bytes"]);
+    assert_eq!(
+        reloaded("ld", store).unwrap(),
+        ["a >= 32 bytes", "b >= 4 bytes", "b overlaps no buffer that is written"]
+    );
+    assert_eq!(reloaded("ld.volatile", ""), None);
+}
+
+/// An OpenCL kernel that indexes a tile of one word by the first built-in less the others.
+fn indexed_by_difference(builtins: &[BuiltIn], modes: &[(ExecutionMode, &[u32])]) -> Vec<u8> {
+    let mut builder = Builder::new();
+    builder.capability(spirv::Capability::Kernel);
+    builder.capability(spirv::Capability::Addresses);
+    builder.memory_model(spirv::AddressingModel::Physical32, spirv::MemoryModel::OpenCL);
+    let (void, word) = (builder.type_void(), builder.type_int(32, 0));
+    let vector = builder.type_vector(word, 3);
+    let shared = builder.type_pointer(None, StorageClass::Workgroup, word);
+    let tile = builder.variable(shared, None, StorageClass::Workgroup, None);
+    let declare = |&builtin| {
+        let content = if matches!(builtin, BuiltIn::SubgroupSize | BuiltIn::SubgroupMaxSize) { word } else { vector };
+        let pointer = builder.type_pointer(None, StorageClass::Input, content);
+        let variable = builder.variable(pointer, None, StorageClass::Input, None);
+        builder.decorate(variable, spirv::Decoration::BuiltIn, [Operand::BuiltIn(builtin)]);
+        (variable, content)
+    };
+    let inputs: Vec<_> = builtins.iter().map(declare).collect();
+    let signature = builder.type_function(void, []);
+    let function = builder.begin_function(void, None, spirv::FunctionControl::NONE, signature).unwrap();
+    builder.begin_block(None).unwrap();
+    let read = |&(variable, content)| {
+        let loaded = builder.load(content, None, variable, None, []).unwrap();
+        if content == word { loaded } else { builder.composite_extract(word, None, loaded, [0]).unwrap() }
+    };
+    let values: Vec<_> = inputs.iter().map(read).collect();
+    let index = values.into_iter().reduce(|a, b| builder.i_sub(word, None, a, b).unwrap()).unwrap();
+    let at = builder.ptr_access_chain(shared, None, tile, index, []).unwrap();
+    builder.store(at, index, None, []).unwrap();
+    builder.ret().unwrap();
+    builder.end_function().unwrap();
+    builder.entry_point(
+        spirv::ExecutionModel::Kernel,
+        function,
+        "k",
+        inputs.iter().map(|input| input.0).collect::<Vec<_>>(),
+    );
+    modes.iter().for_each(|&(mode, operands)| builder.execution_mode(function, mode, operands));
+    builder.module().assemble().iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+fn launch_file(keys: &str) -> LaunchFile {
+    let text = format!("[target]\nnon_uniform = true\nsubgroup = 8\n[[launch]]\nkernel = 'k'\n{keys}");
+    LaunchFile::parse(&text, &|_| unreachable!("no buffer names a file")).unwrap()
+}
+
+/// The store rests on the clause. It is proved under a launch that keeps to it, and an error under one that does not.
+#[track_caller]
+fn assert_convention(bytes: &[u8], clause: &str, kept: &str, broken: &str) {
+    let module = Module::parse(bytes).unwrap();
+    let options = Options { target: &Target::default(), launches: &[], list_unknown: false };
+    assert_eq!(scan_kernel(&module, 0, &options).unwrap().accesses.workgroup.conditional, 1);
+    assert!(contract(&module, 0, &options).unwrap().clauses.iter().any(|own| own.text == clause));
+    for (keys, is_kept) in [(kept, true), (broken, false)] {
+        let file = launch_file(keys);
+        let options = Options { target: &file.target, launches: &[&file.launches[0]], list_unknown: false };
+        let clauses = contract(&module, 0, &options).unwrap().clauses;
+        assert_eq!(clauses.iter().find(|own| own.text == clause).unwrap().holds, Some(is_kept), "{keys}");
+        let scan = scan_kernel(&module, 0, &options).unwrap();
+        let has_error = scan.findings.iter().any(|own| own.rule == Rule::OutOfBounds && own.level == Level::Error);
+        assert_eq!((scan.accesses.workgroup.proved == 1, has_error), (is_kept, !is_kept), "{keys}");
+    }
+}
+
+#[test]
+fn a_global_offset_of_zero_is_a_clause() {
+    let launch = |offset| format!("workgroup = [1]\ngroups = [1]\nglobal_offset = [{offset}]");
+    let kernel = &indexed_by_difference(&[BuiltIn::GlobalOffset], &[]);
+    assert_convention(kernel, "the global offset is 0", &launch(0), &launch(5));
+}
+
+#[test]
+fn full_workgroups_are_a_clause() {
+    let launch = |global| format!("workgroup = [8]\nglobal = [{global}]");
+    let kernel = &indexed_by_difference(&[BuiltIn::EnqueuedWorkgroupSize, BuiltIn::WorkgroupSize], &[]);
+    assert_convention(kernel, "the global size is a multiple of the workgroup size", &launch(16), &launch(13));
+}
+
+#[test]
+fn full_subgroups_are_a_clause() {
+    let launch = |workgroup, global| format!("workgroup = [{workgroup}]\nglobal = [{global}]");
+    let kernel = &indexed_by_difference(&[BuiltIn::SubgroupMaxSize, BuiltIn::SubgroupSize], &[]);
+    let clause = "the workgroup size is a multiple of the subgroup size";
+    assert_convention(kernel, clause, &launch(16, 32), &launch(12, 24));
+    assert_convention(kernel, clause, &launch(16, 24), &launch(16, 29));
+}
+
+#[test]
+fn required_sizes_do_not_fill_the_subgroups_of_a_short_last_workgroup() {
+    let modes = [(ExecutionMode::LocalSize, &[16, 1, 1][..]), (ExecutionMode::SubgroupSize, &[8])];
+    let kernel = &indexed_by_difference(&[BuiltIn::SubgroupMaxSize, BuiltIn::SubgroupSize], &modes);
+    assert_convention(kernel, "the global size is a multiple of the workgroup size", "global = [32]", "global = [29]");
+}
+
+#[test]
+fn only_an_opencl_kernel_takes_a_global_offset() {
+    let module = Module::parse(b".version 8.0 .target sm_80 .address_size 64 .entry k() { ret; }").unwrap();
+    let file = launch_file("global_offset = [4]");
+    let options = Options { target: &file.target, launches: &[&file.launches[0]], list_unknown: false };
+    assert!(scan_kernel(&module, 0, &options).is_err_and(|error| error.to_string().contains("global_offset")));
 }

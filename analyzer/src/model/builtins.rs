@@ -1,5 +1,6 @@
 //! Ids and sizes.
 
+use super::conventions::is_of_subgroups;
 use super::{Conventions, Guards, Leaf, Model, Symbol};
 use crate::algebra::{Atom, AtomKind, Expr, Interval, Traits};
 use crate::ir::Builtin;
@@ -15,7 +16,8 @@ const GROUP_RANK: u32 = 2;
 
 impl Model<'_> {
     pub fn builtin(&mut self, builtin: Builtin) -> Option<Expr> {
-        if let Some(known) = self.setting.builtin(builtin) {
+        let stated = self.setting.builtin(builtin);
+        if let Some(known) = stated.filter(|_| !(self.doubts_subgroups && is_of_subgroups(builtin))) {
             return known.try_into().ok().map(Expr::of);
         }
         let is_cuda = self.kernel.interface.platform == Platform::Cuda;
@@ -38,7 +40,7 @@ impl Model<'_> {
                 let side = self.side(axis)?;
                 fixed(1, self.algebra.range(side.expr).high.clamp(1, MAX_SIDE.into()) as u64)
             }
-            Builtin::LocalSize(_) | Builtin::SubgroupCount => fixed(1, max_side.into()),
+            Builtin::LocalSize(_) | Builtin::SubgroupCount => fixed(1, stated.unwrap_or(max_side.into())),
             Builtin::GroupCount(axis) if is_cuda => fixed(1, MAX_CUDA_GROUPS[usize::from(axis)].into()),
             Builtin::GroupCount(_) => fixed(1, u32::MAX.into()),
             Builtin::SubgroupSize => fixed(1, MAX_SUBGROUP.into()),

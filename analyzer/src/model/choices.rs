@@ -14,7 +14,7 @@ pub(crate) type Arms = SmallVec<[(Expr, Edge); 2]>;
 
 impl Model<'_> {
     pub(crate) fn select(&mut self, value: Value, condition: Value, yes: Value, no: Value) -> Option<Symbol> {
-        if let Some(known) = self.setting.value(self.kernel, condition) {
+        if let Some(known) = self.decided(condition) {
             return self.symbol(if known != 0 { yes } else { no });
         }
         if let Op::Binary(op @ (BinaryOp::ULt | BinaryOp::ULe | BinaryOp::SLt | BinaryOp::SLe), a, b) =

@@ -3,8 +3,8 @@
 use bitflags::bitflags;
 
 use super::Model;
-use crate::ir::{Builtin, ObjectId};
-use crate::kernel::Kernel;
+use crate::ir::{Builtin, ObjectId, Value};
+use crate::kernel::{Kernel, Platform};
 use crate::launch::Setting;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,7 +33,12 @@ impl Convention {
         match self {
             Self::ZeroOffset => Some(setting.global_offset? == [0; 3]),
             Self::FullWorkgroups => Some(setting.shortfall? == [0; 3]),
-            Self::FullSubgroups => Some(setting.invocations()?.is_multiple_of(setting.subgroup?.into())),
+            Self::FullSubgroups => {
+                // A short last workgroup may end in a short subgroup, though the others do not.
+                let is_full = |part: &Setting| Some(part.invocations()?.is_multiple_of(part.subgroup?.into()));
+                let are_full = setting.parts().iter().try_fold(true, |all, part| Some(all && is_full(part)?))?;
+                (!are_full || setting.shortfall.is_some()).then_some(are_full)
+            }
             Self::Separate(_) => setting.has_separate_buffers.then_some(true),
         }
     }
@@ -47,19 +52,37 @@ impl Conventions {
         };
         let mut open = Self::empty();
         open.set(Self::ZERO_OFFSET, is_open(Convention::ZeroOffset, |read| matches!(read, Builtin::GlobalOffset(_))));
-        open.set(
-            Self::FULL_WORKGROUPS,
-            is_open(Convention::FullWorkgroups, |read| {
-                matches!(read, Builtin::ActualLocalSize(_) | Builtin::GlobalSize(_))
-            }),
-        );
+        let reads_size = is_open(Convention::FullWorkgroups, |read| {
+            matches!(read, Builtin::ActualLocalSize(_) | Builtin::GlobalSize(_))
+        });
+        open.set(Self::FULL_WORKGROUPS, reads_size || reads_subgroups_as_full(kernel, setting));
         open.set(Self::FULL_SUBGROUPS, is_open(Convention::FullSubgroups, |read| read == Builtin::ActualSubgroupSize));
         open.set(Self::SEPARATE_BUFFERS, !setting.has_separate_buffers);
         open
     }
 }
 
+/// Whether a short last workgroup has less of it than the others.
+pub(super) fn is_of_subgroups(builtin: Builtin) -> bool {
+    matches!(builtin, Builtin::ActualSubgroupSize | Builtin::SubgroupCount)
+}
+
+/// Whether the setting gives a kernel the subgroups of a full workgroup, though the last may be short.
+pub(super) fn reads_subgroups_as_full(kernel: &Kernel, setting: &Setting) -> bool {
+    kernel.interface.platform == Platform::OpenCl
+        && setting.shortfall.is_none()
+        && kernel.uses_builtin(|read| is_of_subgroups(read) && setting.builtin(read).is_some())
+}
+
 impl Model<'_> {
+    /// The bits of a value, if the setting decides them in every workgroup.
+    pub(super) fn decided(&self, value: Value) -> Option<u64> {
+        match self.doubts_subgroups {
+            true => self.body.constant(value),
+            false => self.setting.value(self.kernel, value),
+        }
+    }
+
     /// Those that the translation has relied on.
     pub fn conventions(&self) -> impl Iterator<Item = Convention> {
         let of_ids = [

@@ -90,6 +90,8 @@ pub struct Model<'a> {
     pub(crate) provisos: FxHashSet<Expr>,
     body: &'a Body,
     assumed: Conventions,
+    /// Whether what the setting says of subgroups may be untrue of the last workgroup, and no convention covers that.
+    doubts_subgroups: bool,
     loads: loads::Loads,
     /// For each value, once it is translated: one more than an index into `symbols`.
     symbol_ids: Vec<u32>,
@@ -118,6 +120,8 @@ impl<'a> Model<'a> {
             provisos: FxHashSet::default(),
             body,
             assumed,
+            doubts_subgroups: !assumed.contains(Conventions::FULL_WORKGROUPS)
+                && conventions::reads_subgroups_as_full(kernel, setting),
             loads: loads::Loads::default(),
             symbol_ids: vec![0; body.insts.len()],
             symbols: Vec::with_capacity(body.insts.len() / 2),
@@ -126,6 +130,7 @@ impl<'a> Model<'a> {
         };
         body.accesses.keys().for_each(|access| model.translate_access(access));
         model.translate_definitions();
+        model.algebra.settle();
         model
     }
 

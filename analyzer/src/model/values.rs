@@ -125,7 +125,7 @@ impl Model<'_> {
         match self.body.op(value) {
             Op::Unary(UnaryOp::AsPointer | UnaryOp::Truncate | UnaryOp::ZeroExtend | UnaryOp::SignExtend, _) => None,
             Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul, ..) => None,
-            _ => self.setting.value(self.kernel, value),
+            _ => self.decided(value),
         }
     }
 

@@ -4,16 +4,16 @@ use crate::program::Operand::{Constant, Register};
 use crate::program::Statement::{self, Compute, If, Loop, Select};
 use crate::program::{FIRST_FREE, Generator, Operand, Test};
 
-const RESULT: usize = FIRST_FREE;
-const A: usize = FIRST_FREE + 1;
-const B: usize = FIRST_FREE + 2;
-const C: usize = FIRST_FREE + 3;
+pub const RESULT: usize = FIRST_FREE;
+pub const A: usize = FIRST_FREE + 1;
+pub const B: usize = FIRST_FREE + 2;
+pub const C: usize = FIRST_FREE + 3;
 
-fn copy(to: usize, from: Operand) -> Statement {
+pub fn copy(to: usize, from: Operand) -> Statement {
     Compute(to, "add.s32", from, Constant(0))
 }
 
-fn update(register: usize, operation: &'static str, operand: Operand) -> Statement {
+pub fn update(register: usize, operation: &'static str, operand: Operand) -> Statement {
     Compute(register, operation, Register(register), operand)
 }
 
@@ -32,12 +32,12 @@ impl Generator {
     }
 
     /// Mostly the number itself.
-    fn about(&mut self, number: i32) -> Operand {
+    pub fn about(&mut self, number: i32) -> Operand {
         Constant(number + self.pick(&[0, 0, 0, 0, 0, 0, 0, 0, 1, -1]))
     }
 
     /// An id, a size, an argument or a small number.
-    fn fixed(&mut self) -> Operand {
+    pub fn fixed(&mut self) -> Operand {
         if self.random.u8(..4) == 0 {
             Constant(self.random.i32(1..40))
         } else {

@@ -1,6 +1,4 @@
-//! Random kernels, as a tree that can be printed as PTX and also be run directly.
-
-use std::fmt::Write;
+//! Random kernels, as a tree that can be printed as PTX or SPIR-V and also be run directly.
 
 use fastrand::Rng;
 
@@ -8,6 +6,8 @@ pub const REGISTERS: usize = 10;
 /// The registers before this hold the local id, the group id, the workgroup size, the global id and two arguments.
 pub const FIRST_FREE: usize = 6;
 pub const TILE_BYTES: i64 = 256;
+/// A record is a struct of three arrays of this many words. Only the middle one is indexed.
+pub const RECORD_ITEMS: u32 = 8;
 
 const OPERATIONS: [&str; 24] = [
     "add.s32",
@@ -93,19 +93,105 @@ pub enum Statement {
         tests_first: bool,
     },
     ReturnIf(Test),
-    /// A store of four bytes at `index * scale`.
-    Store {
-        site: usize,
-        is_global: bool,
-        index: usize,
-        scale: i32,
-        is_signed: bool,
+    Ask(usize, Query),
+    Store(Access, Operand),
+    Load {
+        to: usize,
+        access: Access,
+        is_volatile: bool,
     },
+    /// The callee starts with copies of all registers, and returns the first free one into the caller's.
+    Call(Callee),
+    /// A callee calls itself.
+    Recur,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Platform {
+    Cuda,
+    Vulkan,
+    OpenCl,
+}
+
+/// An id or a size that no register starts with.
+#[derive(Clone, Copy, Debug)]
+pub enum Query {
+    Lane,
+    SubgroupId,
+    SubgroupSize,
+    SubgroupCount,
+    GroupCount,
+    FullSubgroupSize,
+    FullWorkgroupSize,
+    GlobalSize,
+    GlobalOffset,
+}
+
+/// The first three are buffers. A launch may pass one buffer as both `Out` and `Data`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    Out,
+    Data,
+    Record,
+    Tile,
+}
+
+/// Four bytes at `index * scale`, from the start of the memory or of the record's middle array.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub site: usize,
+    pub memory: Memory,
+    pub index: usize,
+    pub scale: i32,
+    pub is_signed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linkage {
+    Direct,
+    Pointer,
+    /// The module only declares it.
+    External,
+    Recursive,
+}
+
+#[derive(Clone, Debug)]
+pub struct Callee {
+    pub linkage: Linkage,
+    pub body: Vec<Statement>,
+}
+
+pub struct Program {
+    pub platform: Platform,
+    pub body: Vec<Statement>,
+    pub sites: usize,
+    pub workgroup: u32,
+    pub requires_workgroup: bool,
+    pub subgroup: u32,
+    pub requires_subgroup: bool,
 }
 
 pub struct Generator {
     pub random: Rng,
-    pub sites: usize,
+    pub platform: Platform,
+    sites: usize,
+    /// That of the callee that is being made.
+    linkage: Option<Linkage>,
+}
+
+impl Program {
+    pub fn of_seed(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let platform = [Platform::Cuda, Platform::Cuda, Platform::Vulkan, Platform::OpenCl][random.usize(..4)];
+        let mut generator = Generator { random, platform, sites: 0, linkage: None };
+        let body = generator.block(seed as u32 % 3, seed as usize % 4);
+        let workgroup = generator.pick(&[1, 4, 8, 16, 24]);
+        // A shader always states its size.
+        let requires_workgroup = platform == Platform::Vulkan || generator.random.bool();
+        let subgroup = generator.pick(&[4, 8, 16]);
+        let requires_subgroup = platform == Platform::OpenCl && generator.random.bool();
+        Self { platform, body, sites: generator.sites, workgroup, requires_workgroup, subgroup, requires_subgroup }
+    }
 }
 
 impl Generator {
@@ -119,6 +205,13 @@ impl Generator {
 
     pub fn operand(&mut self) -> Operand {
         if self.random.u8(..5) < 3 { Operand::Constant(self.pick(&CONSTANTS)) } else { self.register() }
+    }
+
+    fn operation(&mut self) -> &'static str {
+        match self.pick(&OPERATIONS) {
+            "rem.s32" if self.platform != Platform::Cuda && self.random.bool() => "mod.s32",
+            operation => operation,
+        }
     }
 
     fn test_of(&mut self, register: usize) -> Test {
@@ -139,16 +232,20 @@ impl Generator {
                 statements.extend(self.idiom(focus));
                 focus = FIRST_FREE;
             }
+            if self.random.u8(..10) == 0 {
+                statements.extend(self.hazard(focus));
+                focus = FIRST_FREE;
+            }
             let statement = match self.random.u8(..if depth == 0 { 14 } else { 20 }) {
                 0..6 => Statement::Compute(
                     to,
-                    self.pick(&OPERATIONS),
+                    self.operation(),
                     Operand::Register(std::mem::replace(&mut focus, to)),
                     self.operand(),
                 ),
                 6 => Statement::Compute(
                     to,
-                    self.pick(&OPERATIONS),
+                    self.operation(),
                     self.operand(),
                     Operand::Register(std::mem::replace(&mut focus, to)),
                 ),
@@ -182,15 +279,51 @@ impl Generator {
         statements
     }
 
-    pub fn store(&mut self, index: usize) -> Statement {
+    pub fn access(&mut self, memory: Memory, index: usize) -> Access {
         self.sites += 1;
-        Statement::Store {
+        // These index an array of words, and SPIR-V's indices are signed.
+        let is_typed = self.platform == Platform::Vulkan || matches!(memory, Memory::Data | Memory::Record);
+        Access {
             site: self.sites - 1,
-            is_global: self.random.bool(),
+            memory,
             index,
-            scale: self.pick(&[4, 4, 4, 8, 1, 2]),
-            is_signed: self.random.bool(),
+            scale: if is_typed { 4 } else { self.pick(&[4, 4, 4, 8, 1, 2]) },
+            is_signed: is_typed || self.random.bool(),
         }
+    }
+
+    pub fn store(&mut self, index: usize) -> Statement {
+        let memory = match self.pick(&[Memory::Out, Memory::Out, Memory::Tile, Memory::Tile, Memory::Record]) {
+            // Another module has no name for the tile.
+            Memory::Tile if self.linkage == Some(Linkage::External) => Memory::Out,
+            memory => memory,
+        };
+        Statement::Store(self.access(memory, index), Operand::Constant(0))
+    }
+
+    /// A call to a new function. Inside a callee, its statements stand in for it.
+    pub fn call(&mut self, make_body: impl FnOnce(&mut Self) -> Vec<Statement>) -> Vec<Statement> {
+        if self.linkage.is_some() {
+            return make_body(self);
+        }
+        let linkage = match self.platform {
+            Platform::Vulkan => Linkage::Direct,
+            _ => self.pick(&[Linkage::Direct, Linkage::Pointer, Linkage::External, Linkage::Recursive]),
+        };
+        self.linkage = Some(linkage);
+        let mut body = make_body(self);
+        self.linkage = None;
+        if linkage == Linkage::Recursive {
+            // No launch has this group id, so it marks the inner call.
+            let (group, mark) = (1, Operand::Constant(-1));
+            let again = vec![
+                Statement::Compute(group, "add.s32", mark, Operand::Constant(0)),
+                Statement::Compute(FIRST_FREE, "add.s32", Operand::Register(FIRST_FREE), self.operand()),
+                Statement::Recur,
+            ];
+            body.push(Statement::If(Test("ne.s32", Operand::Register(group), mark), again, Vec::new()));
+        }
+        vec![Statement::Call(Callee { linkage, body })]
     }
 
     fn counting_loop(&mut self, depth: u32, counter: usize) -> Statement {
@@ -213,75 +346,4 @@ impl Generator {
         body.push(Statement::Compute(counter, operation, Operand::Register(counter), step));
         Statement::Loop { test: self.test_of(counter), body, tests_first: self.random.bool() }
     }
-}
-
-impl std::fmt::Display for Operand {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Register(register) => write!(out, "%r{register}"),
-            Self::Constant(constant) => write!(out, "{constant}"),
-        }
-    }
-}
-
-/// The kernel as PTX. Each store is followed by a comment with its site.
-pub fn to_ptx(statements: &[Statement], required_size: Option<u32>) -> String {
-    let mut text = format!(
-        ".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 out, .param .u32 n, .param .u32 m) {} {{
-.shared .align 4 .b8 tile[{TILE_BYTES}];\n.reg .pred %p;\n.reg .b16 %h;\n.reg .b32 %r<{REGISTERS}>, %a;\n.reg .b64 %out, %at;
-ld.param.u64 %out, [out];\nmov.u32 %r0, %tid.x;\nmov.u32 %r1, %ctaid.x;\nmov.u32 %r2, %ntid.x;\nmad.lo.u32 %r3, %r1, %r2, %r0;
-ld.param.u32 %r4, [n];\nld.param.u32 %r5, [m];\n",
-        required_size.map(|size| format!(".reqntid {size}")).unwrap_or_default()
-    );
-    (FIRST_FREE..REGISTERS).for_each(|register| text += &format!("mov.u32 %r{register}, 0;\n"));
-    write_block(&mut text, statements).expect("writing to a string");
-    text + "ret;\n}\n"
-}
-
-fn write_block(text: &mut String, statements: &[Statement]) -> std::fmt::Result {
-    let set = |Test(relation, a, b): &Test| format!("setp.{relation} %p, {a}, {b};");
-    let sign = |is_signed| if is_signed { 's' } else { 'u' };
-    for statement in statements {
-        let label = text.len();
-        match statement {
-            Statement::Compute(to, operation, a, b) => writeln!(text, "{operation} %r{to}, {a}, {b};")?,
-            Statement::Narrow { to, from, bits, is_signed } => {
-                writeln!(text, "cvt.u16.u32 %h, %r{from};\ncvt.{0}32.{0}{bits} %r{to}, %h;", sign(*is_signed))?
-            }
-            Statement::Select(to, test, yes, no) => writeln!(text, "{}\nselp.b32 %r{to}, {yes}, {no}, %p;", set(test))?,
-            Statement::ReturnIf(test) => writeln!(text, "{}\n@%p ret;", set(test))?,
-            Statement::If(test, yes, no) => {
-                writeln!(text, "{}\n@!%p bra ELSE{label};", set(test))?;
-                write_block(text, yes)?;
-                writeln!(text, "bra END{label};\nELSE{label}:")?;
-                write_block(text, no)?;
-                writeln!(text, "END{label}:")?;
-            }
-            Statement::Loop { test, body, tests_first } => {
-                writeln!(
-                    text,
-                    "TOP{label}:{}",
-                    if *tests_first { format!("\n{}\n@!%p bra END{label};", set(test)) } else { String::new() }
-                )?;
-                write_block(text, body)?;
-                writeln!(
-                    text,
-                    "{} bra TOP{label};\nEND{label}:",
-                    if *tests_first { String::new() } else { format!("{}\n@%p", set(test)) }
-                )?;
-            }
-            Statement::Store { site, is_global: true, index, scale, is_signed } => {
-                writeln!(
-                    text,
-                    "mad.wide.{}32 %at, %r{index}, {scale}, %out;\nst.global.u32 [%at], 0; // {site}",
-                    sign(*is_signed)
-                )?;
-            }
-            Statement::Store { site, index, scale, .. } => writeln!(
-                text,
-                "mov.u32 %a, tile;\nmad.lo.s32 %a, %r{index}, {scale}, %a;\nst.shared.u32 [%a], 0; // {site}"
-            )?,
-        }
-    }
-    Ok(())
 }
