@@ -131,6 +131,7 @@ impl<'a> Model<'a> {
         body.accesses.keys().for_each(|access| model.translate_access(access));
         model.translate_definitions();
         model.algebra.settle();
+        model.obligations.settle();
         model
     }
 

@@ -54,6 +54,8 @@ pub(crate) struct Obligations {
     kinds: Vec<(ObligationKind, bool)>,
     /// By the hash of their kinds.
     ids: HashTable<Obligation>,
+    /// The first that a query made, once the kernel is translated.
+    first_asked: Obligation,
 }
 
 impl Obligation {
@@ -79,7 +81,12 @@ impl Obligations {
     pub fn new(room: usize) -> Self {
         let mut kinds = Vec::with_capacity(4 * room);
         kinds.extend([(ObligationKind::None, true), (ObligationKind::DataWidth, true)]);
-        Self { kinds, ids: HashTable::with_capacity(room) }
+        Self { kinds, ids: HashTable::with_capacity(room), first_asked: Obligation(u32::MAX) }
+    }
+
+    /// From now on, the number of a new obligation depends on the order of the queries, so nothing may follow from it.
+    pub fn settle(&mut self) {
+        self.first_asked = Obligation(self.kinds.len() as u32);
     }
 
     #[inline]
@@ -94,13 +101,14 @@ impl Obligations {
 
     #[inline]
     pub fn both(&mut self, a: Obligation, b: Obligation) -> Obligation {
-        let first = a.min(b);
-        let last = a.max(b);
+        // The parts are discharged in this order, and the first that fails decides what is tried next.
+        let [first, last] = if b < a && b < self.first_asked { [b, a] } else { [a, b] };
         if first == Obligation::NONE || first == last {
             return last;
         }
-        match self.kind(last) {
-            ObligationKind::Both(x, y) if x == first || y == first => last,
+        match (self.kind(first), self.kind(last)) {
+            (_, ObligationKind::Both(x, y)) if x == first || y == first => last,
+            (ObligationKind::Both(x, y), _) if x == last || y == last => first,
             _ => self.intern(ObligationKind::Both(first, last), self.has_own_place(a) && self.has_own_place(b)),
         }
     }
@@ -151,7 +159,7 @@ impl Obligations {
 
     #[inline(never)]
     fn intern(&mut self, kind: ObligationKind, has_own_place: bool) -> Obligation {
-        let Self { kinds, ids } = self;
+        let Self { kinds, ids, .. } = self;
         let next = Obligation(kinds.len() as u32);
         let entry = ids.entry(
             FxBuildHasher.hash_one(kind),
