@@ -251,8 +251,10 @@ impl Case<'_> {
         for finding in report.findings.iter().filter(|finding| finding.level == Level::Error) {
             let Subject::Accesses(accesses) = &finding.replay.subject else { continue };
             // What faults whenever a flag in memory lets it run is an error, though these buffers may keep it off.
-            let is_switched = |&access: &AccessId| {
-                Dependence::data_gates(self.kernel, &finding.replay.setting, access).contains(&DataGate::Switch)
+            // The other accesses of a finding do not set its level, so any test of data may stand before them.
+            let may_be_kept_off = |&access: &AccessId| {
+                let gates = Dependence::data_gates(self.kernel, &finding.replay.setting, access);
+                gates.iter().any(|&gate| gate == DataGate::Switch || access != accesses[0])
             };
             let happened = |&access: &AccessId| {
                 let touched = self.site(access).map_or(Touched::default(), |site| run.direct[site]);
@@ -261,7 +263,7 @@ impl Case<'_> {
                     _ => touched.is_misaligned,
                 }
             };
-            if !accesses.iter().all(|access| happened(access) || is_switched(access)) {
+            if !accesses.iter().all(|access| happened(access) || may_be_kept_off(access)) {
                 let sites: Vec<_> = accesses.iter().map(|&access| self.site(access)).collect();
                 return Err(format!("`{}` did not happen at {sites:?}", finding.message));
             }
