@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use kscan_analyzer::container::Name;
 use kscan_analyzer::{Format, names};
-use kscan_rules::{AccessCounts, Finding, Kind, Label, Level, ObjectKey, Place, Rule, Slot, UnknownAccess, Variable};
+use kscan_rules::{
+    AccessCounts, Finding, Kind, Label, Level, ObjectKey, Place, Rule, Slot, SyncCounts, UnknownAccess, Variable,
+};
 use kscan_runner::{Confirmation, Totals};
 
 use crate::Outcome;
@@ -34,6 +36,7 @@ pub struct Summary {
     pub modules: usize,
     pub kernels: usize,
     pub accesses: AccessCounts,
+    pub sync: SyncCounts,
     pub kernels_without_workgroup_size: usize,
     /// Pieces of device code that are neither SPIR-V nor PTX.
     pub unreadable_modules: usize,

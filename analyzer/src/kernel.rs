@@ -289,6 +289,19 @@ impl Kernel {
         matches!(self.body.op(self.body.objects[object].base), Op::Read(..))
     }
 
+    /// The object of an access, unless only the address that it computes can tell.
+    pub fn static_object(&self, access: AccessId) -> Option<ObjectId> {
+        self.body.accesses[access].object.filter(|&object| !self.is_behind_loaded_pointer(object))
+    }
+
+    /// Whether an access may go to workgroup memory.
+    pub fn may_be_shared(&self, access: AccessId) -> bool {
+        match self.static_object(access) {
+            Some(object) => self.body.objects[object].space == Space::Workgroup,
+            None => self.body.accesses[access].space.is_none_or(|space| space == Space::Workgroup),
+        }
+    }
+
     /// The space of an access, which for a generic address is that of its object.
     pub fn space(&self, access: AccessId) -> Space {
         let access = &self.body.accesses[access];

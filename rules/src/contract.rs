@@ -4,9 +4,11 @@ use kscan_analyzer::Module;
 use kscan_analyzer::contract::{self, ClauseKind};
 use kscan_analyzer::ir::Space;
 use kscan_analyzer::launch::{LaunchError, Setting, describe_parameters};
-use kscan_analyzer::prove::{Claim, Outcome, Prover};
+use kscan_analyzer::prove::Outcome;
 use serde::Serialize;
 
+use crate::analysis::Assessment;
+use crate::scan::Scan;
 use crate::{Options, wording};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -39,9 +41,9 @@ pub fn contract(module: &Module, entry: usize, options: &Options) -> Result<Cont
     };
     let settings = options.settings(&kernel)?;
     let of_binary = Setting::of_binary(&kernel, &Default::default());
-    let mut prover = Prover::new(&kernel, &of_binary);
+    let mut scan = Scan::new(module, entry, &kernel, options.target, &of_binary);
     let in_all = |holds: &dyn Fn(&Setting) -> Option<bool>| {
-        let results: Vec<_> = settings.iter().map(holds).collect();
+        let results: Vec<_> = settings.iter().flat_map(Setting::parts).map(|part| holds(&part)).collect();
         if results.contains(&Some(false)) { Some(false) } else { results.into_iter().reduce(Option::and).flatten() }
     };
 
@@ -59,15 +61,20 @@ pub fn contract(module: &Module, entry: usize, options: &Options) -> Result<Cont
         clauses.push((ClauseKind::Limit, text, in_all(&|setting| Some(setting.invocations()? <= most.into()))));
     }
     let accesses = kernel.body.accesses.keys().filter(|&access| kernel.space(access) != Space::Argument);
-    let outcomes: Vec<_> = accesses.map(|access| Claim::of_access(access).map(|claim| prover.prove(claim))).collect();
-    let asked = prover.clauses(outcomes.iter().flatten().filter_map(Outcome::proof));
-    for clause in contract::strongest(&mut prover, asked) {
+    let assessments: Vec<_> = accesses.map(|access| scan.assessment(access)).collect();
+    let is_uncovered =
+        |assessment: &&&Assessment| assessment.outcomes().iter().any(|outcome| outcome.cause().is_some());
+    let uncovered_accesses = assessments.iter().filter(is_uncovered).count();
+    let of_sync = [&scan.sync.workgroup_races, &scan.sync.barriers].into_iter().flatten().map(|own| &own.outcome);
+    let outcomes = assessments.iter().flat_map(|assessment| assessment.outcomes()).chain(of_sync);
+    let asked = scan.prover.clauses(outcomes.filter_map(Outcome::proof));
+    let prover = &mut scan.prover;
+    for clause in contract::strongest(prover, asked) {
         let (kind, text) = contract::wording(&mut prover.model, &clause);
         clauses.push((kind, text, in_all(&|setting| clause.holds(&prover.model, setting))));
     }
     clauses.sort();
     clauses.dedup();
-    let uncovered_accesses = outcomes.iter().filter(|own| own.iter().any(|outcome| outcome.cause().is_some())).count();
     let clauses = clauses
         .into_iter()
         .map(|(kind, text, holds)| Clause { text, holds, against_wrapping: kind == ClauseKind::NoWrapping })

@@ -37,6 +37,6 @@ pub use contract::{Clause, Contract, contract};
 pub use finding::{Finding, Label, Replay, Subject, Witness};
 pub use key::{FindingKey, Kind, ObjectKey, Occurrence, Slot, Variable};
 pub use kscan_analyzer::{ListingLine, Place, SourceLine};
-pub use report::{AccessCounts, KernelReport, Options, UnknownAccess, VerdictCounts, scan_kernel};
+pub use report::{AccessCounts, KernelReport, Options, SyncCounts, UnknownAccess, VerdictCounts, scan_kernel};
 pub use rule::{Level, Rule};
 pub use template::launch_template;

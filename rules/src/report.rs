@@ -4,9 +4,9 @@ use std::ops::AddAssign;
 
 use cranelift_entity::EntityRef;
 use kscan_analyzer::eval::{Slice, Watch};
-use kscan_analyzer::ir::Space;
+use kscan_analyzer::ir::{Space, Value};
 use kscan_analyzer::launch::{Launch, LaunchError, Setting, Target};
-use kscan_analyzer::prove::{Cause, Outcome};
+use kscan_analyzer::prove::{Cause, KernelOutcome, Outcome};
 use kscan_analyzer::{Kernel, Module, Place};
 use serde::Serialize;
 
@@ -14,7 +14,7 @@ use crate::rules::*;
 use crate::scan::Scan;
 use crate::search::{AMPLE, Effort};
 use crate::shapes::Basis;
-use crate::{Finding, Level, Occurrence, wording};
+use crate::{Finding, Level, Occurrence, Rule, wording};
 
 pub struct Options<'a> {
     pub target: &'a Target,
@@ -28,6 +28,7 @@ pub struct Options<'a> {
 pub struct KernelReport {
     pub findings: Vec<Finding>,
     pub accesses: AccessCounts,
+    pub sync: SyncCounts,
     /// Why the analysis gave up, if it did.
     pub incomplete: Option<String>,
     /// Whether the checks of workgroup memory could not run for want of a workgroup size.
@@ -47,6 +48,13 @@ pub struct AccessCounts {
     pub workgroup: VerdictCounts,
     pub global: VerdictCounts,
     pub private: VerdictCounts,
+}
+
+/// Of kernels: those that write workgroup memory, and those that have a barrier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct SyncCounts {
+    pub workgroup_races: VerdictCounts,
+    pub barriers: VerdictCounts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -72,19 +80,47 @@ impl Options<'_> {
     }
 }
 
+impl VerdictCounts {
+    fn count(&mut self, verdict: Verdict) {
+        *match verdict {
+            Verdict::Proved => &mut self.proved,
+            Verdict::Conditional => &mut self.conditional,
+            Verdict::Flagged => &mut self.flagged,
+            Verdict::Unknown(_) => &mut self.unknown,
+        } += 1;
+    }
+}
+
+impl AddAssign for VerdictCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.proved += other.proved;
+        self.conditional += other.conditional;
+        self.flagged += other.flagged;
+        self.unknown += other.unknown;
+    }
+}
+
 impl AddAssign for AccessCounts {
     fn add_assign(&mut self, other: Self) {
-        for (own, other) in [
-            (&mut self.workgroup, other.workgroup),
-            (&mut self.global, other.global),
-            (&mut self.private, other.private),
-        ] {
-            own.proved += other.proved;
-            own.conditional += other.conditional;
-            own.flagged += other.flagged;
-            own.unknown += other.unknown;
-        }
+        self.workgroup += other.workgroup;
+        self.global += other.global;
+        self.private += other.private;
     }
+}
+
+impl AddAssign for SyncCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.workgroup_races += other.workgroup_races;
+        self.barriers += other.barriers;
+    }
+}
+
+/// The worst verdicts of a kernel's launches so far.
+struct Verdicts {
+    accesses: Vec<Verdict>,
+    /// Each with the instruction at which its proof failed.
+    workgroup_races: Option<(Verdict, Option<Value>)>,
+    barriers: Option<(Verdict, Option<Value>)>,
 }
 
 /// Checks one of a module's entry points. It is an error for a launch not to fit the kernel's parameters.
@@ -97,7 +133,8 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
     let settings = options.settings(&kernel)?;
     let of_binary = Setting::of_binary(&kernel, target);
     let mut binary = Scan::new(module, entry, &kernel, target, &of_binary);
-    let mut verdicts = vec![Verdict::Proved; kernel.body.accesses.len()];
+    let mut verdicts =
+        Verdicts { accesses: vec![Verdict::Proved; kernel.body.accesses.len()], workgroup_races: None, barriers: None };
     unsupported_feature::check(&mut binary);
     report.findings = std::mem::take(&mut binary.findings);
     let unguarded = unguarded_index::suspects(&mut binary);
@@ -136,7 +173,8 @@ fn check_code(scan: &mut Scan) {
     let mut accesses = [&maybe_outside[..], &misaligned::suspects(scan), &maybe_host].concat();
     accesses.sort_unstable();
     accesses.dedup();
-    let sharing = scan.shapes.basis != Basis::Guessed && scan.has_workgroup_accesses();
+    let is_sized = scan.shapes.basis != Basis::Guessed;
+    let sharing = is_sized && scan.has_workgroup_accesses();
     if sharing || !accesses.is_empty() {
         let is_one_enough = accesses.is_empty();
         let slice = Slice::new(scan.kernel, Watch { accesses, sharing, ..Watch::default() });
@@ -150,11 +188,18 @@ fn check_code(scan: &mut Scan) {
         out_of_bounds::check(scan, maybe_outside, &seen);
         misaligned::check(scan, &seen);
         host_pointer::check(scan, maybe_host, &seen);
-        data_race::check(scan, &slice, &seen);
+        if is_sized && scan.may_race() {
+            data_race::check(scan, &slice, &seen);
+        }
         // Made-up counts may well ask for more than was written.
         uninitialized_read::check(scan, &seen[..surveyed]);
     }
-    divergent_barrier::check(scan);
+    if !is_sized && scan.may_race() {
+        data_race::check_at_any_size(scan);
+    }
+    if scan.sync.barriers.as_ref().is_some_and(|barriers| barriers.outcome.cause().is_some()) {
+        divergent_barrier::check(scan);
+    }
 }
 
 impl Verdict {
@@ -169,15 +214,22 @@ impl Verdict {
 }
 
 impl KernelReport {
-    fn add(&mut self, verdicts: &mut [Verdict], scan: &mut Scan) {
-        for (verdict, access) in verdicts.iter_mut().zip(scan.accesses()) {
+    fn add(&mut self, verdicts: &mut Verdicts, scan: &mut Scan) {
+        for (verdict, access) in verdicts.accesses.iter_mut().zip(scan.accesses()) {
             *verdict = Verdict::of(scan.assessment(access).outcomes()).max(*verdict);
         }
+        let verdict = |of_kernel: &Option<KernelOutcome>, rule| {
+            let is_flagged = scan.findings.iter().any(|finding| finding.rule == rule && finding.level != Level::Note);
+            let KernelOutcome { outcome, obstacle } = of_kernel.as_ref()?;
+            Some((if is_flagged { Verdict::Flagged } else { Verdict::of([outcome]) }, *obstacle))
+        };
+        verdicts.workgroup_races = verdicts.workgroup_races.max(verdict(&scan.sync.workgroup_races, Rule::DataRace));
+        verdicts.barriers = verdicts.barriers.max(verdict(&scan.sync.barriers, Rule::DivergentBarrier));
         self.needs_workgroup_size |= scan.shapes.basis == Basis::Guessed && scan.has_workgroup_accesses();
         let earlier = self.findings.len();
         for finding in scan.findings.drain(..) {
             for access in finding.accesses().iter().filter(|_| finding.level != Level::Note) {
-                verdicts[access.index()] = Verdict::Flagged;
+                verdicts.accesses[access.index()] = Verdict::Flagged;
             }
             let is_known = |other: &Finding| {
                 (other.rule, &other.message, other.accesses()) == (finding.rule, &finding.message, finding.accesses())
@@ -189,20 +241,15 @@ impl KernelReport {
         }
     }
 
-    fn count(&mut self, module: &Module, kernel: &Kernel, verdicts: &[Verdict], list_unknown: bool) {
-        for ((id, access), &verdict) in kernel.body.accesses.iter().zip(verdicts) {
+    fn count(&mut self, module: &Module, kernel: &Kernel, verdicts: &Verdicts, list_unknown: bool) {
+        for ((id, access), &verdict) in kernel.body.accesses.iter().zip(&verdicts.accesses) {
             let counts = match kernel.space(id) {
                 Space::Workgroup => &mut self.accesses.workgroup,
                 Space::Global => &mut self.accesses.global,
                 Space::Private => &mut self.accesses.private,
                 Space::Argument => continue,
             };
-            *match verdict {
-                Verdict::Proved => &mut counts.proved,
-                Verdict::Conditional => &mut counts.conditional,
-                Verdict::Flagged => &mut counts.flagged,
-                Verdict::Unknown(_) => &mut counts.unknown,
-            } += 1;
+            counts.count(verdict);
             if let (Verdict::Unknown(cause), true) = (verdict, list_unknown) {
                 let what = format!("{} of {}", wording::verb(access), wording::described(kernel, access.object));
                 self.unknown.push(UnknownAccess {
@@ -210,6 +257,17 @@ impl KernelReport {
                     what,
                     cause: cause.describe(),
                 });
+            }
+        }
+        for (verdict, counts, what) in [
+            (verdicts.workgroup_races, &mut self.sync.workgroup_races, "races in workgroup memory"),
+            (verdicts.barriers, &mut self.sync.barriers, "arrival at a barrier"),
+        ] {
+            let Some((verdict, obstacle)) = verdict else { continue };
+            counts.count(verdict);
+            if let (Verdict::Unknown(cause), Some(obstacle), true) = (verdict, obstacle, list_unknown) {
+                let place = module.place(kernel, kernel.site(obstacle), &[]);
+                self.unknown.push(UnknownAccess { place, what: what.to_owned(), cause: cause.describe() });
             }
         }
     }

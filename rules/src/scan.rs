@@ -15,7 +15,7 @@ use crate::analysis::Assessment;
 use crate::search::Observation;
 use crate::shapes::{Basis, Shapes};
 use crate::{Finding, FindingKey, Label, Level, Replay, Rule, Subject, Witness, wording};
-use kscan_analyzer::prove::{Broken, Outcome, Prover};
+use kscan_analyzer::prove::{Broken, Outcome, Prover, SyncOutcomes};
 
 /// The most values that a witness lists.
 const MAX_VALUES: usize = 8;
@@ -30,6 +30,7 @@ pub struct Scan<'a> {
     pub stated: &'a Setting,
     pub prover: Prover<'a>,
     assessments: Vec<Assessment>,
+    pub sync: SyncOutcomes,
     pub shapes: Shapes,
     /// What is stated, with the default constants and the first of the shapes.
     pub usual: Setting,
@@ -50,8 +51,22 @@ impl<'a> Scan<'a> {
             kernel.body.accesses.keys().map(|access| Assessment::new(&mut prover, access)).collect();
         let shapes = Shapes::new(&prover.model, &assessments);
         let usual = stated.with_workgroup(kernel, shapes.sizes[0]);
+        let sync = prover.synchronization(&usual);
         let broken = prover.broken_by(&usual);
-        Self { module, entry, kernel, target, stated, prover, assessments, shapes, usual, broken, findings: Vec::new() }
+        Self {
+            module,
+            entry,
+            kernel,
+            target,
+            stated,
+            prover,
+            assessments,
+            sync,
+            shapes,
+            usual,
+            broken,
+            findings: Vec::new(),
+        }
     }
 
     pub fn assessment(&self, access: AccessId) -> &Assessment {
@@ -86,6 +101,15 @@ impl<'a> Scan<'a> {
 
     pub fn accesses_of(&self, object: ObjectId) -> impl Iterator<Item = AccessId> + use<'a> {
         self.kernel.body.accesses.iter().filter(move |(_, access)| access.object == Some(object)).map(|(id, _)| id)
+    }
+
+    /// A proof spares the search for a race, unless the usual launch breaks one of its clauses.
+    pub fn may_race(&self) -> bool {
+        self.sync.workgroup_races.as_ref().is_some_and(|races| match &races.outcome {
+            Outcome::Proved => false,
+            Outcome::Conditional(proof) => self.broken.contains(proof),
+            Outcome::Unknown(_) => true,
+        })
     }
 
     pub fn has_workgroup_accesses(&self) -> bool {

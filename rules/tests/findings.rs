@@ -230,3 +230,34 @@ fn a_load_ahead_of_its_test_races_only_where_the_test_keeps_it() {
     assert_eq!(kept_by(32), [(DataRace, Error)]);
     assert_eq!(kept_by(33), []);
 }
+
+#[test]
+fn made_up_data_that_picks_invocations_gives_no_error() {
+    let write = "@%p ret; sub.u32 %r1, %t, 1; WRITE %r1;";
+    let by_own_word = format!("{LOAD} setp.ne.u32 %p, %r0, 0; {write}");
+    let by_one_word = format!("ld.global.u32 %r0, [%out]; setp.ne.u32 %p, %r0, 0; {write}");
+    assert_eq!(findings(".reqntid 64", 64, &by_own_word), [(OutOfBounds, Warning)]);
+    assert_eq!(findings(".reqntid 64", 64, &by_one_word), [(OutOfBounds, Error)]);
+}
+
+#[test]
+fn a_race_at_every_usual_size_needs_no_stated_one() {
+    let mirrored = |barrier| {
+        format!("WRITE %t; {barrier} mov.u32 %r1, %ntid.x; sub.u32 %r1, %r1, %t; sub.u32 %r1, %r1, 1; READ %r1; KEEP;")
+    };
+    assert_eq!(findings("", 4096, &mirrored("")), [(DataRace, Warning)]);
+    assert_eq!(findings("", 4096, &mirrored("bar.sync 0;")), []);
+}
+
+#[test]
+fn a_wait_on_a_flag_may_order_what_follows_it() {
+    let hand_off = |wait| {
+        format!(
+            "setp.eq.u32 %p, %t, 0; @%p st.shared.u32 [%tile], %t; @%p st.release.cta.shared.u32 [%tile+4], 1;
+            setp.ne.u32 %p, %t, 32; @%p ret; {wait} READ 0; KEEP;"
+        )
+    };
+    let wait = "WAIT: ld.acquire.cta.shared.u32 %r0, [%tile+4]; setp.eq.u32 %p, %r0, 0; @%p bra WAIT;";
+    assert_eq!(findings(".reqntid 64", 2, &hand_off("")), [(DataRace, Error)]);
+    assert_eq!(findings(".reqntid 64", 2, &hand_off(wait)), []);
+}

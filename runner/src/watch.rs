@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use kscan_analyzer::Kernel;
-use kscan_analyzer::ir::{AccessId, BarrierKind, ObjectId, ObjectKind, Op, Space};
+use kscan_analyzer::ir::{AccessId, BarrierKind, Fence, ObjectId, ObjectKind, Op, Space};
 use kscan_analyzer::kernel::Platform;
 use kscan_analyzer::launch::Setting;
 use rustc_hash::FxHashMap;
@@ -142,7 +142,7 @@ impl Watch {
         }
         for (barrier, _) in kernel.barriers() {
             let orders_memory = match kernel.body.op(barrier) {
-                Op::Barrier(BarrierKind::Workgroup { orders_memory }, _) => orders_memory,
+                Op::Barrier(BarrierKind::Workgroup { fence }, _) => fence != Fence::None,
                 Op::Barrier(BarrierKind::Unaligned, _) => true,
                 _ => continue,
             };

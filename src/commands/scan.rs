@@ -1,7 +1,7 @@
 //! `kscan PATH...`
 
 use kscan_analyzer::launch::LaunchError;
-use kscan_rules::{AccessCounts, Finding, Level, Options};
+use kscan_rules::{AccessCounts, Finding, Level, Options, SyncCounts};
 use kscan_runner::Confirmation;
 
 use crate::Outcome;
@@ -24,6 +24,7 @@ struct ScannedKernel {
     findings: Vec<LocatedFinding>,
     unknown: Vec<LocatedUnknown>,
     accesses: AccessCounts,
+    sync: SyncCounts,
     incomplete: Option<String>,
     needs_workgroup_size: bool,
     allowances: Vec<Allowance>,
@@ -86,6 +87,7 @@ pub fn scan(args: &ScanArgs, config: &Config, selection: &Selection, confirm: Co
         if !is_repeat {
             report.summary.kernels += 1;
             report.summary.accesses += scanned.accesses;
+            report.summary.sync += scanned.sync;
             report.summary.kernels_without_workgroup_size += usize::from(scanned.needs_workgroup_size);
             report.incomplete.extend(scanned.incomplete.map(|cause| (id.clone(), cause)));
             report.unknown.extend(scanned.unknown.into_iter().map(|unknown| (id.clone(), unknown)));
@@ -181,6 +183,7 @@ fn scan_kernel(
             .collect(),
         unknown: report.unknown.into_iter().map(locate).collect(),
         accesses: report.accesses,
+        sync: report.sync,
         incomplete: report.incomplete,
         needs_workgroup_size: report.needs_workgroup_size,
         allowances: source_files.iter().flat_map(|source| comments::allowances_in(source)).collect(),

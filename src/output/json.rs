@@ -29,6 +29,7 @@ pub fn report(report: &Report) -> String {
             "unreadable_modules": summary.unreadable_modules,
             "suppressed": summary.suppressed,
             "accesses": summary.accesses,
+            "sync": summary.sync,
             "device": summary.device,
         },
     }))

@@ -1,6 +1,6 @@
 //! The closing lines of the text formats: what was scanned, and what could not be decided.
 
-use kscan_rules::Level;
+use kscan_rules::{Level, VerdictCounts};
 use kscan_runner::{Status, Totals};
 
 use super::text::{counted, inert};
@@ -36,19 +36,28 @@ pub fn report(report: &Report) -> String {
     ];
     results.extend(extras.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")));
 
-    let spaces = [&summary.accesses.workgroup, &summary.accesses.global, &summary.accesses.private];
+    let mut accesses = summary.accesses.workgroup;
+    accesses += summary.accesses.global;
+    accesses += summary.accesses.private;
+    let VerdictCounts { proved, conditional, flagged, unknown } = accesses;
     lines.push(format!(
-        "{} in {}: {}; accesses: {} proved, {} conditional, {} flagged, {} unknown",
+        "{} in {}: {}; accesses: {proved} proved, {conditional} conditional, {flagged} flagged, {unknown} unknown{}{}",
         counted(summary.kernels, "kernel"),
         counted(summary.modules, "module"),
         results.join(", "),
-        spaces.iter().map(|space| space.proved).sum::<usize>(),
-        spaces.iter().map(|space| space.conditional).sum::<usize>(),
-        spaces.iter().map(|space| space.flagged).sum::<usize>(),
-        spaces.iter().map(|space| space.unknown).sum::<usize>(),
+        of_kernels("workgroup races", summary.sync.workgroup_races),
+        of_kernels("barriers", summary.sync.barriers),
     ));
     lines.extend(summary.device.map(|totals| device(report, totals)));
     lines.iter().map(|line| inert(line) + "\n").collect()
+}
+
+/// The verdicts that some kernel has on one kind of property; nothing where none has any.
+fn of_kernels(what: &str, VerdictCounts { proved, conditional, flagged, unknown }: VerdictCounts) -> String {
+    let verdicts = [(proved, "proved"), (conditional, "conditional"), (flagged, "flagged"), (unknown, "unknown")];
+    let given = verdicts.iter().filter(|(count, _)| *count > 0);
+    let given: Vec<_> = given.map(|(count, verdict)| format!("{count} {verdict}")).collect();
+    if given.is_empty() { String::new() } else { format!("; {what}: {}", given.join(", ")) }
 }
 
 fn device(report: &Report, totals: Totals) -> String {

@@ -36,7 +36,8 @@ fn names_from_a_module_stay_text() {
                 "{output:?}"
             );
             let commands = output.lines().filter(|line| line.trim_start().starts_with("::")).count();
-            assert_eq!(commands, usize::from(arguments.ends_with("github")), "{output}");
+            // The finding, and the unknown verdict on races that the stray read leaves.
+            assert_eq!(commands, if arguments.ends_with("github") { 2 } else { 0 }, "{output}");
         }
         assert_eq!(project.json("reduce.spv")["findings"][0]["source"]["file"], name);
     }

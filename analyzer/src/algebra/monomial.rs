@@ -63,11 +63,10 @@ impl Monomial {
         Atoms(self.0)
     }
 
-    /// The product of its factors that vary, and that of the others.
-    pub fn parted(self) -> (Self, Self) {
-        let varying = self.atoms().filter(|atom| atom.is_varying());
-        varying.fold((Self::ONE, self), |(varying, fixed), atom| {
-            (varying.with(atom).unwrap_or(varying), fixed.without(atom).unwrap_or(fixed))
+    /// The product of the factors that `is_first` accepts, and that of the others.
+    pub fn parted_by(self, is_first: impl Fn(AtomId) -> bool) -> (Self, Self) {
+        self.atoms().filter(|&atom| is_first(atom)).fold((Self::ONE, self), |(first, rest), atom| {
+            (first.with(atom).unwrap_or(first), rest.without(atom).unwrap_or(rest))
         })
     }
 
@@ -102,6 +101,13 @@ impl Term {
     /// Whether it differs within a launch.
     pub fn is_varying(self) -> bool {
         self.monomial.0 & 0x0001_0001_0001_0001 != 0
+    }
+
+    /// `None` where something would remain.
+    pub fn divided_by(self, divisor: Self) -> Option<Self> {
+        let monomial = self.monomial.divided_by(divisor.monomial)?;
+        let is_whole = self.coefficient.checked_rem(divisor.coefficient)? == 0;
+        is_whole.then(|| Self { monomial, coefficient: self.coefficient / divisor.coefficient })
     }
 
     /// One word that is likely to differ from that of any other term.

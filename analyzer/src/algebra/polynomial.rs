@@ -389,6 +389,15 @@ impl<L: Indeterminate> Algebra<L> {
         self.add_product(rest, cofactor, value)
     }
 
+    /// A quotient and a rest, by one step of long division: the quotient takes each term that the divisor's last divides.
+    pub fn long_division(&mut self, dividend: Expr, divisor: Expr) -> Option<[Expr; 2]> {
+        let last = self.all_terms(divisor).last()?;
+        let terms: Terms = self.terms(dividend).iter().filter_map(|term| term.divided_by(last)).collect();
+        let quotient = self.collect(&terms, 0)?;
+        let whole = self.mul(quotient, divisor)?;
+        Some([quotient, self.sub(dividend, whole)?])
+    }
+
     /// `dividend / divisor`, where the divisor or the quotient is a single term and nothing remains.
     pub fn divide_exactly(&mut self, dividend: Expr, divisor: Expr) -> Option<Expr> {
         if divisor == Expr::of(1) {
@@ -398,11 +407,7 @@ impl<L: Indeterminate> Algebra<L> {
             return self.map(dividend, |number| (number.checked_rem(divisor)? == 0).then(|| number / divisor));
         }
         let last = *self.terms(divisor).last()?;
-        let over_last = |term: Term| {
-            let coefficient =
-                (term.coefficient.checked_rem(last.coefficient)? == 0).then(|| term.coefficient / last.coefficient)?;
-            Some(Term { monomial: term.monomial.divided_by(last.monomial)?, coefficient })
-        };
+        let over_last = |term: Term| term.divided_by(last);
         if self.all_terms(divisor).count() == 1 {
             let terms: Terms = self.all_terms(dividend).map(over_last).collect::<Option<_>>()?;
             return self.collect(&terms, 0);

@@ -4,7 +4,6 @@ use cranelift_entity::EntityRef;
 
 use super::lanes::{Cell, Mask};
 use super::memory::{Byte, RegionId};
-use super::slice::{may_be_shared, static_object};
 use super::{Machine, Sample};
 use crate::ir::arithmetic::{mask, signed};
 use crate::ir::{AccessId, Space, UNBOUNDED, UnaryOp, Value};
@@ -114,7 +113,7 @@ impl Machine<'_> {
     /// The region of an access, and each lane's offset in it.
     fn locate(&mut self, id: AccessId, active: &Mask) -> Option<(RegionId, Cell)> {
         let address = self.body.accesses[id].address;
-        let (cell, width, known) = (self.cell(address), self.body.width(address), static_object(self.kernel, id));
+        let (cell, width, known) = (self.cell(address), self.body.width(address), self.kernel.static_object(id));
         let first = cell.at(active.first()?, width)?;
         let region = known.map(|object| RegionId(object.as_u32())).or_else(|| self.memory.region_at(first))?;
         let narrow = cell.affine(1, self.memory.region(region).base?.wrapping_neg(), width);
@@ -238,13 +237,13 @@ impl Machine<'_> {
         if !access.writes() {
             return;
         }
-        let known = static_object(self.kernel, id).map(EntityRef::index);
+        let known = self.kernel.static_object(id).map(EntityRef::index);
         for index in known.map_or(0..self.memory.regions.len(), |index| index..index + 1) {
             let (region, space) = (RegionId(index as u32), self.memory.regions[index].space);
             if known.is_some() || access.space.is_none_or(|own| own == space) {
                 self.memory.forget(region);
                 if space == Space::Workgroup
-                    && may_be_shared(self.kernel, id)
+                    && self.kernel.may_be_shared(id)
                     && (access.kind == crate::ir::AccessKind::Write || !access.is_plain)
                 {
                     self.sharing.may_be_written(region);

@@ -25,7 +25,7 @@ impl Machine<'_> {
         let before = std::mem::take(&mut self.before_atomic);
         let Some((region, at)) = self.place(atomic.access, 0) else { return Cell::Unknown };
         // The slice may lack other writes to memory that only an address reveals.
-        let is_followed = super::slice::static_object(self.kernel, self.body.access_at(atomic.access)).is_some();
+        let is_followed = self.kernel.static_object(self.body.access_at(atomic.access)).is_some();
         if !is_followed || self.memory.region(region).space == Space::Private {
             return Cell::Unknown;
         }

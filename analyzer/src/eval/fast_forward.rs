@@ -90,7 +90,7 @@ impl Machine<'_> {
     /// The rounds after this one for which the lanes that are inside an access's object stay there.
     fn rounds_inside(&self, progressions: &mut Progressions, id: AccessId) -> Option<u64> {
         let access = &self.body.accesses[id];
-        let region = self.memory.region(RegionId(super::slice::static_object(self.kernel, id)?.as_u32()));
+        let region = self.memory.region(RegionId(self.kernel.static_object(id)?.as_u32()));
         let (start, end) = region.extent?;
         let inside = (i128::from(start), i128::from(end) - i128::from(self.body.constant(access.width)?));
         let (address, width) = (progressions.of(access.address)?, self.body.width(access.address));

@@ -11,7 +11,7 @@ use super::places::{PlaceId, Places, for_each_range};
 use super::races::{Logged, Races};
 use super::written::Written;
 use super::{Divergence, Followed, Machine};
-use crate::ir::{AccessId, AccessKind, BarrierKind, Value};
+use crate::ir::{AccessId, AccessKind, BarrierKind, Fence, Value};
 
 #[derive(Default)]
 pub(super) struct Sharing {
@@ -64,7 +64,7 @@ impl Machine<'_> {
             BarrierKind::Workgroup { .. } | BarrierKind::Unaligned => {}
             BarrierKind::Unknown => self.sharing.stop(),
         }
-        if kind != (BarrierKind::Workgroup { orders_memory: false }) {
+        if kind != (BarrierKind::Workgroup { fence: Fence::None }) {
             self.find_races();
         }
         self.sharing.absent |= self.everyone - *active;

@@ -132,18 +132,6 @@ impl<'a> Slice<'a> {
     }
 }
 
-/// The object of an access, unless only the address that it computes can tell.
-pub(super) fn static_object(kernel: &Kernel, access: AccessId) -> Option<ObjectId> {
-    kernel.body.accesses[access].object.filter(|&object| !kernel.is_behind_loaded_pointer(object))
-}
-
-pub(super) fn may_be_shared(kernel: &Kernel, access: AccessId) -> bool {
-    match static_object(kernel, access) {
-        Some(object) => kernel.body.objects[object].space == Space::Workgroup,
-        None => kernel.body.accesses[access].space.is_none_or(|space| space == Space::Workgroup),
-    }
-}
-
 /// The instructions that give the bytes of the stores that `is_wanted` accepts.
 fn writes_of(kernel: &Kernel, is_wanted: impl Fn(AccessId) -> bool) -> impl Iterator<Item = Value> {
     let body = &kernel.body;
@@ -162,7 +150,7 @@ fn effects_on(kernel: &Kernel, is_wanted: impl Fn(ObjectId) -> bool) -> impl Ite
 impl Marker<'_> {
     fn watch(&mut self, watch: &Watch) {
         let (kernel, body) = (self.kernel, &self.kernel.body);
-        let is_watched = |&access: &AccessId| watch.values || watch.sharing && may_be_shared(kernel, access);
+        let is_watched = |&access: &AccessId| watch.values || watch.sharing && kernel.may_be_shared(access);
         let accesses = watch.accesses.iter().copied().chain(body.accesses.keys().filter(is_watched));
         self.pending.extend(accesses.map(|access| body.accesses[access].inst));
         if watch.barriers || watch.sharing {
@@ -196,7 +184,7 @@ impl Marker<'_> {
             } else {
                 let is_tracked = |object: ObjectId| self.tracked.contains(object.index());
                 let changes =
-                    |access| body.accesses[access].writes() && static_object(kernel, access).is_none_or(is_tracked);
+                    |access| body.accesses[access].writes() && kernel.static_object(access).is_none_or(is_tracked);
                 let stores = body.accesses.keys().filter(|&access| changes(access));
                 self.pending.extend(stores.map(|access| body.accesses[access].inst));
                 if !self.pending.is_empty() {
@@ -223,14 +211,14 @@ impl Marker<'_> {
                 if self.follows_atomics
                     && let Some(atomic) = body.atomic(value) =>
             {
-                self.tracked.extend(static_object(kernel, body.access_at(atomic.access)).map(EntityRef::index));
+                self.tracked.extend(kernel.static_object(body.access_at(atomic.access)).map(EntityRef::index));
             }
             // The result is unknown whatever the operands are.
             Op::Opaque(_) | Op::Foreign(_) | Op::Reduce(_) if !self.follows_unknown => return,
             Op::Phi(_) => {
                 kernel.cfg.predecessors(self.block_of[value.index()]).iter().for_each(|&from| self.mark_branch(from))
             }
-            Op::Read(access, _) => match static_object(kernel, body.access_at(access)) {
+            Op::Read(access, _) => match kernel.static_object(body.access_at(access)) {
                 Some(object) => self.tracked.insert(object.index()),
                 None => self.tracked.extend(
                     body.objects.iter().filter(|(_, object)| object.space == Space::Private).map(|(id, _)| id.index()),

@@ -160,13 +160,22 @@ pub enum Builtin {
 pub enum BarrierKind {
     /// Every invocation of the workgroup must arrive at this very instruction.
     Workgroup {
-        orders_memory: bool,
+        fence: Fence,
     },
     /// Orders the workgroup's memory, but invocations may meet at different instructions.
     Unaligned,
     Subgroup,
     /// May order any accesses: counted, split and transaction barriers, and code that is not understood.
     Unknown,
+}
+
+/// What a barrier does to the order of accesses to workgroup memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fence {
+    None,
+    /// It may order them, as one beside a memory barrier does. It proves nothing, and no race is reported across it.
+    Uncertain,
+    Workgroup,
 }
 
 /// An instruction in the binary, and the calls that led to it.

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::in_bounds::Placement;
 use super::{Cause, Proof, Prover};
-use crate::algebra::{Expr, Monomial, Term, Terms, Traits};
+use crate::algebra::{AtomId, Expr, Monomial, Term, Terms, Traits};
 use crate::ir::{AccessId, BinaryOp, ObjectId, Op, UnaryOp, Value};
 use crate::model::{Condition, Obligation, Symbol};
 
@@ -77,7 +77,7 @@ impl Prover<'_> {
         // Each factor that the host decides must be aligned on its own, whatever varying value it is multiplied by.
         let mut parts: SmallVec<[(Monomial, Term); 16]> = SmallVec::new();
         for term in self.model.algebra.all_terms(residue) {
-            let (varying, fixed) = term.monomial.parted();
+            let (varying, fixed) = term.monomial.parted_by(AtomId::is_varying);
             let known_zeros: u32 = varying.atoms().map(|atom| u32::from(self.model.algebra[atom].trailing_zeros)).sum();
             let coefficient = term.coefficient.checked_mul(1 << known_zeros.min(31))?;
             parts.push((varying, Term { monomial: fixed, coefficient }));

@@ -36,8 +36,11 @@ impl Prover<'_> {
 
     /// Loaded data in an index is the likely reason why it has no good bound.
     fn or_data(&self, cause: Cause, index: Expr) -> Cause {
-        let is_loaded = self.model.algebra.traits(index).contains(Traits::DATA);
-        if is_loaded && cause >= Cause::NoUpperBound { Cause::Data } else { cause }
+        if self.is_loaded(index) && cause >= Cause::NoUpperBound { Cause::Data } else { cause }
+    }
+
+    pub(super) fn is_loaded(&self, index: Expr) -> bool {
+        self.model.algebra.traits(index).contains(Traits::DATA)
     }
 
     /// What holds at an access whose pointer came by some edges.

@@ -9,10 +9,13 @@ mod bounds;
 mod clauses;
 mod definitions;
 mod discharge;
+mod disjoint;
+mod identity;
 mod in_bounds;
 mod induction;
 mod memo;
 mod nonnegative;
+mod sync;
 mod trace;
 mod typical;
 
@@ -20,6 +23,7 @@ use rustc_hash::FxHashMap;
 
 pub use clauses::{Broken, Clause};
 pub use discharge::Proof;
+pub use sync::{KernelOutcome, SyncOutcomes};
 pub use trace::{Explanation, TraceLine};
 
 use crate::algebra::Expr;
@@ -60,6 +64,12 @@ pub enum Cause {
     Subscript,
     Alignment,
     Budget,
+    UnmodelledBarrier,
+    Divergence,
+    SharedFlag,
+    UnmodelledAccess,
+    Stray,
+    Overlap,
 }
 
 pub struct Prover<'a> {
@@ -116,6 +126,14 @@ impl Cause {
             Self::Subscript => "an index was not shown to stay inside its own array",
             Self::Alignment => "the offset was not shown to be aligned",
             Self::Budget => "the analysis ran out of steps",
+            Self::UnmodelledBarrier => "a named, counted or split barrier, or code that is not followed, has no model",
+            Self::Divergence => "a test before a barrier was not shown to be the same in the whole workgroup",
+            Self::SharedFlag => {
+                "a test before a barrier reads workgroup memory, which was not shown to be free of races"
+            }
+            Self::UnmodelledAccess => "a matrix or asynchronous access has no model",
+            Self::Stray => "an access between the same barriers was not shown to stay inside its object",
+            Self::Overlap => "two invocations were not shown to keep to different bytes between two barriers",
         }
     }
 }

@@ -50,11 +50,11 @@ impl Prover<'_> {
     }
 
     /// Bounds `slack` from below by a formula, and leaves that to `finish`.
-    fn nonnegative(
+    pub(super) fn nonnegative(
         &mut self,
         slack: Expr,
         guards: Guards,
-        finish: fn(&mut Self, Expr, Guards) -> Option<Obligation>,
+        finish: impl FnOnce(&mut Self, Expr, Guards) -> Option<Obligation>,
     ) -> Option<Obligation> {
         if self.model.algebra.range(slack).low >= 0 {
             return Some(Obligation::NONE);

@@ -3,4 +3,4 @@
 mod choose;
 mod typical;
 
-pub use typical::{Typical, TypicalLaunches};
+pub use typical::{Typical, TypicalLaunches, with_round_arguments};

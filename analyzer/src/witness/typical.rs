@@ -41,8 +41,13 @@ impl<'a> TypicalLaunches<'a> {
             Typical::Sized => {
                 self.stated.with_workgroup(kernel, [kernel.interface.max_invocations.unwrap_or(WORKGROUP), 1, 1])
             }
-            Typical::Round => self.get(Typical::Sized).with_arguments(kernel, ROUND_LENGTH),
+            Typical::Round => with_round_arguments(kernel, self.get(Typical::Sized)),
             Typical::Odd => self.get(Typical::Sized).with_arguments(kernel, ODD_LENGTH),
         })
     }
+}
+
+/// With a length that any tile divides for each argument that is not stated.
+pub fn with_round_arguments(kernel: &Kernel, setting: &Setting) -> Setting {
+    setting.with_arguments(kernel, ROUND_LENGTH)
 }

@@ -2,7 +2,7 @@
 
 use super::arithmetic::U32;
 use super::{Activation, Lowerer, Step};
-use crate::ir::{BarrierKind, BinaryOp, Builtin};
+use crate::ir::{BarrierKind, BinaryOp, Builtin, Fence};
 
 impl<'a> Lowerer<'a> {
     pub(super) fn warp(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
@@ -23,7 +23,7 @@ impl<'a> Lowerer<'a> {
             _ if opcode.has("warp") => BarrierKind::Subgroup,
             _ if is_counted || opcode.has("arrive") || opcode.has("cluster") => BarrierKind::Unknown,
             b"barrier" if !opcode.has("aligned") => BarrierKind::Unaligned,
-            _ => BarrierKind::Workgroup { orders_memory: true },
+            _ => BarrierKind::Workgroup { fence: Fence::Workgroup },
         });
         if step.destination.is_some() {
             let operands = self.all_values(activation, step.sources);

@@ -6,11 +6,13 @@ use spirv::{BuiltIn, Scope};
 use super::{Lowerer, Slot};
 use crate::ir::builder::MAX_CALL_DEPTH;
 use crate::ir::calls::Reach;
-use crate::ir::{BarrierKind, BinaryOp};
+use crate::ir::{BarrierKind, BinaryOp, Fence};
 use crate::kernel::Incomplete;
 use crate::spirv::Type;
 use crate::spirv::runtime::{self, Import};
 use crate::spirv::words::Instruction;
+
+const CLK_LOCAL_MEM_FENCE: u64 = 1;
 
 impl Lowerer<'_> {
     pub(super) fn call(&mut self, inst: Instruction) -> Result<(), Incomplete> {
@@ -43,7 +45,11 @@ impl Lowerer<'_> {
         let (name, arguments) = (self.module.import_name(inst.word(2)), inst.words_from(3));
         match runtime::classify(&name) {
             Import::Builtin(builtin) => self.builtin_call(inst, builtin),
-            Import::Barrier => self.barrier(Some(Scope::Workgroup), true),
+            Import::Barrier => {
+                let flags = arguments.first().and_then(|&flags| self.module.constant(flags));
+                let is_local = flags.is_some_and(|flags| flags & CLK_LOCAL_MEM_FENCE != 0);
+                self.barrier(Some(Scope::Workgroup), if is_local { Fence::Workgroup } else { Fence::Uncertain });
+            }
             Import::Atomic(kind, operation) => {
                 let pointer = self.pointer(inst.word(3));
                 let sources = self.atomic_access(&pointer, kind, operation, inst.word(0), inst.words_from(4));

@@ -3,7 +3,7 @@
 use spirv::{BuiltIn, MemorySemantics, Op as SpvOp, Scope};
 
 use super::Lowerer;
-use crate::ir::{BarrierKind, BinaryOp, Builtin, Value};
+use crate::ir::{BarrierKind, BinaryOp, Builtin, Fence, Value};
 use crate::spirv::words::Instruction;
 
 impl Lowerer<'_> {
@@ -13,12 +13,14 @@ impl Lowerer<'_> {
         match op {
             ControlBarrier => {
                 let covers = |semantics: u64| semantics & u64::from(MemorySemantics::WORKGROUP_MEMORY.bits()) != 0;
-                self.barrier(
-                    scope_at(0),
-                    self.module.has_memory_barrier || self.module.constant(inst.word(2)).is_none_or(covers),
-                );
+                let fence = match self.module.constant(inst.word(2)).map(covers) {
+                    Some(true) => Fence::Workgroup,
+                    Some(false) if !self.module.has_memory_barrier => Fence::None,
+                    _ => Fence::Uncertain,
+                };
+                self.barrier(scope_at(0), fence);
             }
-            GroupWaitEvents => self.barrier(scope_at(0), true),
+            GroupWaitEvents => self.barrier(scope_at(0), Fence::Uncertain),
             ControlBarrierArriveINTEL | ControlBarrierWaitINTEL | MemoryNamedBarrier => {
                 self.builder.barrier(BarrierKind::Unknown)
             }
@@ -44,7 +46,7 @@ impl Lowerer<'_> {
             GroupAll | GroupAny | GroupBroadcast | GroupIAdd | GroupFAdd | GroupFMin | GroupUMin | GroupSMin
             | GroupFMax | GroupUMax | GroupSMax | GroupIMulKHR | GroupFMulKHR | GroupBitwiseAndKHR
             | GroupBitwiseOrKHR | GroupBitwiseXorKHR | GroupLogicalAndKHR | GroupLogicalOrKHR | GroupLogicalXorKHR => {
-                self.barrier(scope_at(2), true);
+                self.barrier(scope_at(2), Fence::Uncertain);
                 self.unknown(inst);
             }
             _ => return None,
@@ -52,9 +54,9 @@ impl Lowerer<'_> {
         Some(())
     }
 
-    pub(super) fn barrier(&mut self, scope: Option<Scope>, orders_memory: bool) {
+    pub(super) fn barrier(&mut self, scope: Option<Scope>, fence: Fence) {
         self.builder.barrier(match scope {
-            Some(Scope::Workgroup) if self.interface.has_workgroup => BarrierKind::Workgroup { orders_memory },
+            Some(Scope::Workgroup) if self.interface.has_workgroup => BarrierKind::Workgroup { fence },
             Some(Scope::Subgroup) => BarrierKind::Subgroup,
             _ => BarrierKind::Unknown,
         });

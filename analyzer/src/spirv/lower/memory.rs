@@ -6,7 +6,7 @@ use spirv::{MemoryAccess, Op as SpvOp, StorageClass};
 use super::pointers::Pointer;
 use super::{Leaves, Lowerer};
 use crate::ir::builder::NewAccess;
-use crate::ir::{AccessKind, BarrierKind, BinaryOp, Space, UnaryOp, Value};
+use crate::ir::{AccessKind, BarrierKind, BinaryOp, Fence, Space, UnaryOp, Value};
 use crate::spirv::words::Instruction;
 use crate::spirv::{Layout, Type};
 
@@ -362,7 +362,7 @@ impl Lowerer<'_> {
     /// The stride applies to the side that is not in workgroup memory.
     fn asynchronous_copy(&mut self, inst: Instruction) {
         let module = self.module;
-        self.builder.barrier(BarrierKind::Workgroup { orders_memory: false });
+        self.builder.barrier(BarrierKind::Workgroup { fence: Fence::None });
         let [count, stride] = [5, 6].map(|index| self.scalar(inst.word(index)));
         for (id, kind) in [(inst.word(4), AccessKind::Read), (inst.word(3), AccessKind::Write)] {
             let pointer = self.pointer(id);

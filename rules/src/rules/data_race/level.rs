@@ -1,12 +1,13 @@
 //! How sure it is that a race in a run on made-up values is one in real launches too.
 
 use kscan_analyzer::eval::{Fill, Followed, Race, Sample, Slice, Watch};
-use kscan_analyzer::flow::{Causes, Dependence};
+use kscan_analyzer::flow::{Causes, Dependence, follows_wait};
 use kscan_analyzer::ir::{AccessId, BarrierKind, BinaryOp, Body, Op, Scope, Value};
 
 use crate::Level;
 use crate::scan::Scan;
 use crate::search::{Effort, Observation, Plan};
+use crate::shapes::Basis;
 
 /// The least length at which two invocations have something to do.
 const FEWEST: u64 = 2;
@@ -16,6 +17,9 @@ const EARLY: u64 = 2;
 const MAX_TEST_DEPTH: u32 = 4;
 
 pub fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen: &Observation) -> Option<Level> {
+    if pair.into_iter().any(|access| follows_wait(scan.kernel, access)) {
+        return None;
+    }
     let mut causes = pair.into_iter().fold(Causes::empty(), |causes, access| {
         causes | Dependence::of_access(scan.kernel, scan.stated, access, &[]).causes
     });
@@ -37,7 +41,16 @@ pub fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen:
     if scan.stated.workgroup.is_none() {
         causes |= Causes::WORKGROUP_SIZE;
     }
-    let level = scan.level(causes)?;
+    // A guessed size counts only together with the other usual ones, and never with guessed constants.
+    let level = match scan.shapes.basis {
+        Basis::Guessed if race.is_lockstep || is_only_reached || !super::any_size::suit_usual_sizes(scan, pair) => {
+            return None;
+        }
+        Basis::Guessed if !causes.contains(Causes::SUBGROUP_SIZE) => {
+            scan.level(causes - Causes::WORKGROUP_SIZE - sizing_constants(scan, pair))?.min(Level::Warning)
+        }
+        _ => scan.level(causes)?,
+    };
     let picked = pair.into_iter().filter(|&access| picks_by_data(scan, access)).count();
     ((picked < 2 || is_tally(scan, pair)) && !may_be_ordered(scan, pair, seen)).then_some(())?;
     match pair.into_iter().zip(&race.samples).find(|&(access, sample)| is_dropped(scan, access, sample, seen)) {
@@ -46,6 +59,14 @@ pub fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen:
         dropped if dropped.is_some() || is_only_reached || picked > 0 => Some(level.min(Level::Warning)),
         _ => Some(level),
     }
+}
+
+/// [`Causes::SPEC`], if the only constants that place two accesses are those that give the workgroup its size.
+fn sizing_constants(scan: &Scan, pair: [AccessId; 2]) -> Causes {
+    let body = &scan.kernel.body;
+    let sizing = scan.open_specs(body.required_size.as_ref().map_or(&[], |sides| sides));
+    let placing = scan.open_specs(&pair.map(|access| body.accesses[access].address));
+    if placing.iter().all(|spec| sizing.contains(spec)) { Causes::SPEC } else { Causes::empty() }
 }
 
 /// Whether ids and counters alone place both accesses, and data only picks who makes them, whatever their ids.

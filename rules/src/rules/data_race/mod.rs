@@ -1,3 +1,4 @@
+mod any_size;
 mod level;
 
 use std::rc::Rc;
@@ -10,6 +11,7 @@ use self::level::{compares_values, level};
 use super::About;
 use crate::scan::Scan;
 use crate::search::{Effort, Observation, Plan};
+use crate::shapes::Basis;
 use crate::{Finding, FindingKey, Kind, Level, Rule, Subject, wording};
 
 pub const ABOUT: About = About {
@@ -35,13 +37,14 @@ barrier();
 ```
 
 It is an error at a stated workgroup size. It is a warning at a size that the kernel's bounds, default constants or
-arrays suggest, and where an unstated length decides only how many invocations or iterations take part. An index from
-loaded data gives a warning if there are more invocations than places, or if it reads a table that others are still
+arrays suggest, and with no such size where every usual one has the race. It is also a warning where an unstated length
+decides only how many invocations or iterations take part. An index from loaded data gives a warning if there are more invocations than places, or if it reads a table that others are still
 filling. So does a test of loaded values that decides one of the two accesses, as in a sort, or both halves of
 `count += 1`.
 
 Two atomics do not race, nor do writes of the same value. A race within one subgroup is a note, as it is safe where
-that runs in lockstep.
+that runs in lockstep. An access that follows a wait on an atomic or volatile flag gives no finding, and the kernel's
+verdict on races is unknown.
 ",
 };
 
@@ -60,6 +63,13 @@ pub fn check(scan: &mut Scan, slice: &Slice, survey: &[Observation]) {
             judge(scan, slice, &scan.observe(slice, &seen.plan(Effort::THOROUGH)), &mut judged);
         }
     }
+}
+
+/// Looks for a race in a kernel whose workgroup size nothing states or suggests.
+pub fn check_at_any_size(scan: &mut Scan) {
+    let slice = Slice::new(scan.kernel, Watch { sharing: true, ..Watch::default() });
+    let seen = scan.observe(&slice, &any_size::first_plan(scan));
+    check(scan, &slice, &[seen]);
 }
 
 /// Whether equal values kept a run from an access to workgroup memory, as they do in a sort or a search for a maximum.
@@ -108,7 +118,11 @@ fn judge(scan: &mut Scan, slice: &Slice, seen: &Observation, judged: &mut [Vec<[
         let has_race = |run: &Run| {
             run.races.values().any(|other| other.samples[0].object == object && other.is_lockstep <= race.is_lockstep)
         };
-        if scan.in_every_shape(slice, seen, has_race) {
+        let is_at_every_size = match scan.shapes.basis {
+            Basis::Guessed => any_size::races_at_the_others(scan, slice, seen, object),
+            _ => scan.in_every_shape(slice, seen, has_race),
+        };
+        if is_at_every_size {
             let finding = describe(scan, if race.is_lockstep { Level::Note } else { level }, pair, race, seen);
             scan.report(object, finding);
         }
