@@ -224,7 +224,8 @@ impl Kernel {
                 None => {}
             }
         }
-        let (landmarks, (control, uses, used_bytes)) = (Landmarks::new(&body), Default::default());
+        let landmarks = Landmarks::new(&body);
+        let (control, uses, used_bytes) = Default::default();
         Ok(Self { body, cfg, interface, frames, origins, landmarks, control, uses, used_bytes, written })
     }
 

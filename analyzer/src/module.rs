@@ -183,10 +183,12 @@ impl<'a> Module<'a> {
 
     /// The place of a site, with the nearest instructions that compute `operands`.
     pub fn place(&self, kernel: &Kernel, site: Site, operands: &[Value]) -> Place {
-        let (mut values, mut positions) = (operands.to_vec(), Vec::new());
+        let mut values = operands.to_vec();
+        let mut positions = Vec::new();
         for next in 0..8 * MAX_LISTING {
             let Some(&value) = values.get(next).filter(|_| positions.len() + 1 < MAX_LISTING) else { break };
-            let (operands, position) = (kernel.body.operands(value), kernel.body.insts[value].position);
+            let operands = kernel.body.operands(value);
+            let position = kernel.body.insts[value].position;
             if !operands.is_empty() && position != site.position && !positions.contains(&position) {
                 positions.push(position);
             }

@@ -17,7 +17,8 @@ pub struct Assessment {
 impl Assessment {
     pub fn new(prover: &mut Prover, access: AccessId) -> Self {
         let [bounds, alignment, arrays] = Claim::of_access(access).map(|claim| prover.prove(claim));
-        let (kernel, stated) = (prover.model.kernel, prover.model.setting);
+        let kernel = prover.model.kernel;
+        let stated = prover.model.setting;
         let has_size = |object| kernel.body.objects[object].size.is_some() || stated.extent(kernel, object).is_some();
         let is_end_used = kernel.space(access) == Space::Workgroup
             || !bounds.is_proved() && kernel.body.accesses[access].object.is_some_and(has_size);

@@ -125,7 +125,8 @@ struct Verdicts {
 
 /// Checks one of a module's entry points. It is an error for a launch not to fit the kernel's parameters.
 pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<KernelReport, LaunchError> {
-    let (mut report, target) = (KernelReport::default(), options.target);
+    let mut report = KernelReport::default();
+    let target = options.target;
     let kernel = match module.kernel(entry) {
         Ok(kernel) => kernel,
         Err(cause) => return Ok(KernelReport { incomplete: Some(cause.to_string()), ..report }),
@@ -169,7 +170,8 @@ pub fn scan_kernel(module: &Module, entry: usize, options: &Options) -> Result<K
 
 /// The rules that need a witness. Most share one run.
 fn check_code(scan: &mut Scan) {
-    let (maybe_outside, maybe_host) = (out_of_bounds::suspects(scan), host_pointer::suspects(scan));
+    let maybe_outside = out_of_bounds::suspects(scan);
+    let maybe_host = host_pointer::suspects(scan);
     let mut accesses = [&maybe_outside[..], &misaligned::suspects(scan), &maybe_host].concat();
     accesses.sort_unstable();
     accesses.dedup();

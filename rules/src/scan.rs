@@ -133,7 +133,8 @@ impl<'a> Scan<'a> {
     /// Whether an access follows one like it, in its loop or peeled off it. Its first iteration may then be a later
     /// one of the source.
     fn may_be_unrolled(&self, access: AccessId) -> bool {
-        let (accesses, algebra) = (&self.kernel.body.accesses, &self.prover.model.algebra);
+        let accesses = &self.kernel.body.accesses;
+        let algebra = &self.prover.model.algebra;
         let in_loop = |access: AccessId| self.kernel.cfg.loops_around(accesses[access].block).next();
         // The offset in the iteration before the first, or for an access outside a loop its offset.
         let peeled = |access| {
@@ -152,8 +153,10 @@ impl<'a> Scan<'a> {
 
     /// Whether all that comes of a read goes into selects, which may be there to drop it.
     pub fn is_only_selected(&self, access: AccessId) -> bool {
-        let (body, inst) = (&self.kernel.body, self.kernel.body.accesses[access].inst);
-        let (mut derived, mut is_selected) = (FxHashSet::from_iter([inst]), false);
+        let body = &self.kernel.body;
+        let inst = self.kernel.body.accesses[access].inst;
+        let mut derived = FxHashSet::from_iter([inst]);
+        let mut is_selected = false;
         for user in body.insts.keys().skip(inst.index()) {
             match body.op(user) {
                 _ if !body.operands(user).iter().any(|operand| derived.contains(operand)) => {}
@@ -214,7 +217,9 @@ impl<'a> Scan<'a> {
         seen: &Observation,
         sample: &Sample,
     ) -> Finding {
-        let (kernel, body, workgroup) = (self.kernel, &self.kernel.body, seen.setting.workgroup.unwrap_or([1; 3]));
+        let kernel = self.kernel;
+        let body = &self.kernel.body;
+        let workgroup = seen.setting.workgroup.unwrap_or([1; 3]);
         let inst = match &subject {
             Subject::Barrier(barrier) => *barrier,
             Subject::Race([access, _]) => body.accesses[*access].inst,

@@ -124,7 +124,8 @@ impl Scan<'_> {
 
     /// Devices run as few as eight invocations together, so only a kernel that knows its subgroups can count on more.
     fn lockstep(&self, setting: &Setting) -> u32 {
-        let (subgroup, invocations) = (setting.subgroup.unwrap_or(1), setting.invocations().unwrap_or(1));
+        let subgroup = setting.subgroup.unwrap_or(1);
+        let invocations = setting.invocations().unwrap_or(1);
         let is_aware = || {
             self.kernel.uses_builtin(|builtin| {
                 matches!(
@@ -156,7 +157,8 @@ impl Scan<'_> {
         };
         let ids = [x, y, z];
         let grid = ids.each_ref().map(|ids| ids.end - ids.start);
-        let (mut seen, mut steps) = (Vec::<Observation>::new(), 0);
+        let mut seen = Vec::<Observation>::new();
+        let mut steps = 0;
         let mut groups = Groups::new(grid);
         while let Some(group) = groups.next(seen.last()).filter(|_| steps < LAUNCH_STEPS) {
             let group = [0, 1, 2].map(|axis| group[axis] + ids[axis].start);
@@ -186,7 +188,8 @@ impl Scan<'_> {
 
     /// The conditions that kept all of a run from some of `blocks`.
     pub fn turned_away(&self, run: &Run, blocks: impl Iterator<Item = BlockId>) -> Vec<Value> {
-        let (cfg, body) = (&self.kernel.cfg, &self.kernel.body);
+        let cfg = &self.kernel.cfg;
+        let body = &self.kernel.body;
         let mut is_on_the_way = vec![false; body.blocks.len()];
         for block in blocks.filter(|_| !run.one_sided.is_empty()) {
             let mut dominators = std::iter::successors(Some(block), |&block| cfg.dominator(block));
@@ -206,7 +209,8 @@ impl Scan<'_> {
 
     /// Changes the arguments that keep the run from `access`, one at a time, for as long as that gets closer.
     pub fn steer(&self, slice: &Slice, mut best: Observation, access: AccessId) -> Observation {
-        let (kernel, body) = (self.kernel, &self.kernel.body);
+        let kernel = self.kernel;
+        let body = &self.kernel.body;
         let block = body.accesses[access].block;
         let deciders = kernel.control().all_deciders([block]);
         let is_there = |run: &Run| run.reached.contains_key(&access) || run.misaligned.contains_key(&access);

@@ -30,7 +30,8 @@ fn quoted(text: &str) -> String {
 }
 
 fn write_values(text: &mut String, kernel: &Kernel) -> std::fmt::Result {
-    let (objects, interface) = (&kernel.body.objects, &kernel.interface);
+    let objects = &kernel.body.objects;
+    let interface = &kernel.interface;
     // The descriptions come in the order in which they are written here.
     let mut comments = describe_parameters(kernel).into_iter().map(|line| line.replace(char::is_control, " "));
     let mut comment = || comments.next().unwrap_or_default();

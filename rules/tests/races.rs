@@ -88,7 +88,9 @@ fn reported(steps: &[Step], rounds: usize) -> Option<Level> {
 
 /// An error for a race between two warps, and a note for one within a warp.
 fn actual(steps: &[Step], rounds: usize) -> Option<Level> {
-    let (mut touches, mut warp_barriers, mut worst) = (vec![Vec::new(); BYTES as usize], 0, None);
+    let mut touches = vec![Vec::new(); BYTES as usize];
+    let mut warp_barriers = 0;
+    let mut worst = None;
     for step in steps.repeat(rounds) {
         match step {
             Step::Barrier => touches.iter_mut().for_each(Vec::clear),
@@ -117,7 +119,8 @@ fn every_race_between_warps_is_found_and_none_is_made_up() {
         let stored = 1 << rng.u32(..4);
         let steps: Vec<_> = (0..rng.usize(2..8)).map(|_| any_step(&mut rng, stored)).collect();
         let rounds = rng.usize(1..4);
-        let (reported, actual) = (reported(&steps, rounds), actual(&steps, rounds));
+        let reported = reported(&steps, rounds);
+        let actual = actual(&steps, rounds);
         // Only the last place that wrote a byte is remembered, which can hide a race within a warp.
         let is_hidden_note = (reported, actual) == (None, Some(Level::Note));
         assert!(reported == actual || is_hidden_note, "seed {seed}: {reported:?} in {rounds} rounds of {steps:?}");
@@ -146,7 +149,8 @@ fn a_counter_needs_a_barrier_on_both_sides_of_its_atomics() {
     let by = |kind, lanes| Step::Access { kind, stride: 0, flip: 0, lanes, width: 4 };
     let count = by(Kind::Atomic, (0, LANES));
     for one in [(0, 1), (LANES - 1, LANES)] {
-        let (clear, read) = (by(Kind::Write, one), by(Kind::Read, one));
+        let clear = by(Kind::Write, one);
+        let read = by(Kind::Read, one);
         assert_eq!(reported(&[clear, Step::Barrier, count, Step::Barrier, read], 1), None);
         assert_eq!(reported(&[clear, count, Step::Barrier, read], 1), Some(Level::Error));
         assert_eq!(reported(&[clear, Step::Barrier, count, read], 1), Some(Level::Error));

@@ -52,7 +52,8 @@ fn check(kernel: &Kernel, random: &mut Rng) -> (usize, Vec<String>) {
     let decided: Vec<_> = kernel.body.accesses.keys().filter_map(clauses_of).collect();
     let accesses = decided.iter().map(|&(access, _)| access).collect();
     let slice = Slice::new(kernel, Watch { accesses, ..Watch::default() });
-    let (mut checked, mut faults) = (0, Vec::new());
+    let mut checked = 0;
+    let mut faults = Vec::new();
     for fill in [Fill::Word(0), Fill::Varied, Fill::Rising].into_iter().cycle().take(LAUNCHES) {
         let mut setting = made_up_launch(kernel, &of_binary, random);
         fit_buffers(&mut prover.model, &decided, &mut setting);
@@ -84,7 +85,9 @@ fn check_folder(counted: &str, mut check: impl FnMut(&Kernel) -> (usize, Vec<Str
     let folder = std::env::var("KSCAN_MODULES").expect("KSCAN_MODULES names a folder");
     let mut paths: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
-    let (mut checked, mut wrong, mut faults) = (0, 0, Vec::new());
+    let mut checked = 0;
+    let mut wrong = 0;
+    let mut faults = Vec::new();
     for path in paths {
         let bytes = std::fs::read(&path).unwrap();
         let module = Module::parse(&bytes).unwrap();

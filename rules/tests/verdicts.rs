@@ -26,7 +26,8 @@ fn clauses(code: &str) -> Option<Vec<String>> {
     );
     let options = Options { target: &Target::default(), launches: &[], list_unknown: false };
     let module = Module::parse(ptx.as_bytes()).unwrap();
-    let (contract, scan) = (contract(&module, 0, &options).unwrap(), scan_kernel(&module, 0, &options).unwrap());
+    let contract = contract(&module, 0, &options).unwrap();
+    let scan = scan_kernel(&module, 0, &options).unwrap();
     let unknown = scan.accesses.global.unknown + scan.accesses.workgroup.unknown;
     assert_eq!(unknown, contract.uncovered_accesses, "a scan and a contract must agree");
     let texts = contract.clauses.into_iter().filter(|clause| !clause.against_wrapping).map(|clause| clause.text);
@@ -256,7 +257,8 @@ fn indexed_by_difference(builtins: &[BuiltIn], modes: &[(ExecutionMode, &[u32])]
     builder.capability(spirv::Capability::Kernel);
     builder.capability(spirv::Capability::Addresses);
     builder.memory_model(spirv::AddressingModel::Physical32, spirv::MemoryModel::OpenCL);
-    let (void, word) = (builder.type_void(), builder.type_int(32, 0));
+    let void = builder.type_void();
+    let word = builder.type_int(32, 0);
     let vector = builder.type_vector(word, 3);
     let shared = builder.type_pointer(None, StorageClass::Workgroup, word);
     let tile = builder.variable(shared, None, StorageClass::Workgroup, None);

@@ -199,7 +199,8 @@ impl Plan {
         for (id, object) in kernel.body.objects.iter() {
             if let (ObjectKind::Binding { set, binding }, Some((index, offset))) = (object.kind, setting.bound[id]) {
                 let Buffer { start, size, .. } = plan.buffers[index];
-                let (start, size) = (start.saturating_add(offset), size.saturating_sub(offset));
+                let start = start.saturating_add(offset);
+                let size = size.saturating_sub(offset);
                 plan.bindings.push(Binding { set, binding, start, size });
             }
         }
@@ -250,7 +251,8 @@ impl Plan {
 
 /// For each object, the furthest end among its accesses, and whether every one of them had a formula.
 fn needed_sizes(kernel: &Kernel, setting: &Setting) -> FxHashMap<ObjectId, (u64, bool)> {
-    let (mut prover, mut needs) = (Prover::new(kernel, setting), FxHashMap::default());
+    let mut prover = Prover::new(kernel, setting);
+    let mut needs = FxHashMap::default();
     for (id, access) in kernel.body.accesses.iter() {
         let Some(object) = access.object.filter(|&object| setting.extent(kernel, object).is_none()) else { continue };
         let end = prover.end_of(id).and_then(|end| prover.model.evaluate(end, setting));

@@ -56,7 +56,8 @@ pub fn probe_for(
             return Err("the kernel has a barrier that the runner cannot count");
         }
         Subject::Race([first, second]) => {
-            let ((first, cells), (second, other_cells)) = (locate(first)?, locate(second)?);
+            let (first, cells) = locate(first)?;
+            let (second, other_cells) = locate(second)?;
             if cells != other_cells {
                 return Err("the two accesses go through different arguments");
             }

@@ -72,7 +72,8 @@ pub(crate) struct Fault {
 
 impl Layout {
     pub fn new(plan: &Plan, watch: &Watch) -> Self {
-        let (sites, group) = (watch.sites.len() as u64, plan.invocations_in_group().min(1 << 32));
+        let sites = watch.sites.len() as u64;
+        let group = plan.invocations_in_group().min(1 << 32);
         let records = 2 * sites + watch.probes.len() as u64;
         let mut words = FIRST_RECORD + records * RECORD_WORDS;
         let mut take = |count: u64| {
@@ -83,7 +84,8 @@ impl Layout {
         let mut probes: Vec<_> =
             watch.probes.iter().map(|probe| take(if is_counting(probe) { group } else { 0 })).collect();
         let bitmap_bits = plan.invocations().min(MAX_BITS / records.max(1)).max(32).next_power_of_two();
-        let (bitmaps, barriers_passed) = (take(records * bitmap_bits / 32), take(group));
+        let bitmaps = take(records * bitmap_bits / 32);
+        let barriers_passed = take(group);
         let count = |cells: Cells| watch.regions[cells.region].size.min(1 << 40).div_ceil(cells.bytes);
         for (probe, start) in watch.probes.iter().zip(&mut probes) {
             match *probe {

@@ -152,7 +152,8 @@ impl Evidence<'_> {
     }
 
     fn sighting(&self, index: usize, fault: Fault, is_misaligned: bool) -> Sighting {
-        let (site, coverage) = (&self.watch.sites[index], self.outcome.coverage[index]);
+        let site = &self.watch.sites[index];
+        let coverage = self.outcome.coverage[index];
         let access = site.accesses[0];
         let place = match coverage {
             Coverage::Offset => Some((site.regions[0], fault.detail as i64)),
@@ -215,7 +216,8 @@ impl Evidence<'_> {
 
     /// The verdict on a race, an unwritten read or a barrier.
     pub fn of_probe(&self, index: usize) -> Confirmation {
-        let (fault, coverage) = (self.outcome.records.probes[index], &self.outcome.coverage);
+        let fault = self.outcome.records.probes[index];
+        let coverage = &self.outcome.coverage;
         let name = |region: usize| wording::name(self.kernel, self.watch.regions[region].object);
         match self.watch.probes[index] {
             Probe::Race { sites, .. } if sites.iter().any(|&site| coverage[site] != Coverage::Offset) => {
@@ -223,7 +225,8 @@ impl Evidence<'_> {
             }
             Probe::Race { cells, .. } => {
                 let Some(fault) = fault else { return self.quiet("no two invocations met there between two barriers") };
-                let (byte, rival) = (fault.detail as u32, self.local_id(fault.detail >> 32));
+                let byte = fault.detail as u32;
+                let rival = self.local_id(fault.detail >> 32);
                 let what = format!(
                     "and local id {} both used byte {byte} of {} with no barrier between",
                     triple(rival),
@@ -261,7 +264,8 @@ impl Evidence<'_> {
             return self.quiet(&format!("every invocation arrived {}", counted(most, "time")));
         }
         let first_with = |count| self.local_id(arrivals.iter().position(|&own| own == count).unwrap_or(0) as u64);
-        let (arrives, absent) = (first_with(most), first_with(least));
+        let arrives = first_with(most);
+        let absent = first_with(least);
         let behind = arrivals.iter().filter(|&&count| count < most).count() as u32;
         let reason = format!(
             "in workgroup {}, local id {} arrived {} and local id {} only {least}; {behind} of {} invocations fell behind",
@@ -280,9 +284,10 @@ impl Evidence<'_> {
     }
 
     fn confirmed(&self, fault: Fault, what: &str, offset: Option<i64>) -> Confirmation {
-        let (invocation, size) = (u64::from(fault.invocation), self.plan.invocations_in_group());
-        let (local_id, group_id) =
-            (self.local_id(invocation % size), coordinates(invocation / size, self.plan.groups()));
+        let invocation = u64::from(fault.invocation);
+        let size = self.plan.invocations_in_group();
+        let local_id = self.local_id(invocation % size);
+        let group_id = coordinates(invocation / size, self.plan.groups());
         let others = match (fault.invocations - 1, fault.is_count_exact) {
             (0, true) => "no other invocation did".to_owned(),
             (others, true) => format!("{} did the same", counted(others, "other invocation")),
@@ -313,7 +318,9 @@ impl Evidence<'_> {
     }
 
     fn witness(&self, local_id: [u32; 3], group_id: [u64; 3]) -> Witness {
-        let (workgroup, iterations, values) = (self.plan.workgroup, Vec::new(), Default::default());
+        let workgroup = self.plan.workgroup;
+        let iterations = Vec::new();
+        let values = Default::default();
         Witness { local_id, group_id, workgroup, iterations, offset: None, other_local_id: None, values }
     }
 }

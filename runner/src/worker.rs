@@ -127,7 +127,8 @@ impl Process {
             .stderr(if is_verbose { Stdio::inherit() } else { Stdio::null() })
             .spawn()?;
         let (mut input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        let ((requests, unsent), (received, replies)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
+        let (requests, unsent) = mpsc::channel::<Vec<u8>>();
+        let (received, replies) = mpsc::channel();
         // Either pipe blocks when the process hangs, so each has a thread.
         std::thread::spawn(move || {
             unsent.iter().try_for_each(|line| input.write_all(&line).and_then(|()| writeln!(input)))

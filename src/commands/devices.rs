@@ -12,7 +12,8 @@ use crate::output::text::inert;
 
 pub fn run(args: &DevicesArgs, terminal: &Terminal) -> Result<Outcome, Notice> {
     let command = worker_command(&args.driver)?;
-    let (mut devices, mut missing) = (Vec::new(), Vec::new());
+    let mut devices = Vec::new();
+    let mut missing = Vec::new();
     for api in Api::ALL {
         // Drivers of different APIs can clash in one process, over the version of LLVM for one.
         match Worker::new(command.clone()).devices(api) {

@@ -63,7 +63,8 @@ fn file_name(origin: &Origin, bytes: &[u8], taken: &mut HashSet<String>) -> Stri
     let stem: String = name.chars().map(plain).take(MAX_STEM_BYTES).collect();
     let stem = stem.trim_end_matches(&format!(".{extension}")).trim_start_matches(['.', '-']);
     let stem = if stem.is_empty() { "module" } else { stem };
-    let (mut name, mut copies) = (format!("{stem}.{extension}"), 1);
+    let mut name = format!("{stem}.{extension}");
+    let mut copies = 1;
     while !taken.insert(name.to_ascii_lowercase()) {
         copies += 1;
         name = format!("{stem}-{copies}.{extension}");

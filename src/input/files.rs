@@ -81,7 +81,8 @@ fn add_folder(folder: &Path, files: &mut Vec<InputFile>, notices: &mut Vec<Notic
             Ok(entry) if links_within(&entry) => {}
             Ok(entry) => {
                 if let Some(metadata) = fs::metadata(entry.path()).ok().filter(fs::Metadata::is_file) {
-                    let (path, found_in) = (entry.into_path(), Some(found_in.clone()));
+                    let path = entry.into_path();
+                    let found_in = Some(found_in.clone());
                     files.push(InputFile { path, size: metadata.len(), found_in, piped: None });
                 }
             }

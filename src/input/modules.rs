@@ -86,7 +86,8 @@ fn walk_file<T: Send>(
         (results, skipped)
     });
 
-    let (mut results, mut skipped) = (Vec::new(), index.skipped);
+    let mut results = Vec::new();
+    let mut skipped = index.skipped;
     for (more_results, more_skipped) in visited {
         results.extend(more_results);
         skipped.extend(more_skipped);
@@ -112,7 +113,8 @@ fn describe(path: &Path, skipped: &Skipped, lacks_modules: bool) -> Vec<Notice> 
         let message = match names[..] {
             [Name::WholeFile] => format!("this is {}, which kscan cannot read", kind.description()),
             _ => {
-                let (pieces, names) = (counted(names.len(), "piece"), first_few(names.iter()));
+                let pieces = counted(names.len(), "piece");
+                let names = first_few(names.iter());
                 format!("not scanned: {pieces} of {} ({names})", kind.description())
             }
         };

@@ -8,7 +8,8 @@ use crate::report::Report;
 
 pub fn report(report: &Report) -> String {
     let findings = report.findings.iter().map(|merged| {
-        let (finding, location) = (&merged.first.finding, merged.first.location());
+        let finding = &merged.first.finding;
+        let location = merged.first.location();
         let file = location.map_or_else(|| merged.kernel().origin.file(), |location| location.path().to_owned());
         let line = location.map(|location| location.line as usize);
         annotation(finding.level, Some(&file), line, &format!("kscan: {}", finding.rule), &human::plain(merged))

@@ -42,7 +42,9 @@ pub fn plain(merged: &MergedFinding) -> String {
 
 fn finding(merged: &MergedFinding) -> Diagnostic<'_> {
     let finding = &merged.first.finding;
-    let (level, code, message) = (finding.level, Some(finding.rule.name()), &finding.message);
+    let level = finding.level;
+    let code = Some(finding.rule.name());
+    let message = &finding.message;
     let mut diagnostic = Diagnostic { level, code, message, excerpts: Vec::new(), notes: Vec::new() };
     for (index, (label, location)) in merged.first.labels().enumerate() {
         let style = if index == 0 { LabelStyle::Primary } else { LabelStyle::Secondary };
@@ -53,7 +55,9 @@ fn finding(merged: &MergedFinding) -> Diagnostic<'_> {
 }
 
 fn unknown<'a>(kernel: &KernelId, LocatedUnknown { access, location }: &'a LocatedUnknown) -> Diagnostic<'a> {
-    let (level, code, message) = (Level::Note, Some("unknown"), &access.what);
+    let level = Level::Note;
+    let code = Some("unknown");
+    let message = &access.what;
     let mut diagnostic = Diagnostic { level, code, message, excerpts: Vec::new(), notes: Vec::new() };
     add_label(&mut diagnostic, kernel, &access.place, location.as_ref(), LabelStyle::Primary, access.cause);
     diagnostic.notes.push(format!("in {kernel}"));

@@ -12,7 +12,8 @@ use crate::report::{Location, MergedFinding, Report};
 pub fn report(report: &Report) -> String {
     let summary = &report.summary;
     let unknown = report.unknown.iter().map(|(kernel, unknown)| {
-        let (access, source) = (&unknown.access, source(unknown.location.as_ref()));
+        let access = &unknown.access;
+        let source = source(unknown.location.as_ref());
         with_kernel(kernel, json!({ "what": access.what, "cause": access.cause, "source": source }))
     });
     let incomplete = report.incomplete.iter().map(|(kernel, cause)| with_kernel(kernel, json!({ "cause": cause })));

@@ -59,7 +59,8 @@ fn rule(rule: Rule) -> Value {
 }
 
 fn result(merged: &MergedFinding, fingerprint: &str) -> Value {
-    let (finding, kernel) = (&merged.first.finding, merged.kernel());
+    let finding = &merged.first.finding;
+    let kernel = merged.kernel();
     let mut primary = location(kernel, merged.first.location());
     let logical = |kernel: &KernelId| json!({ "kind": "function", "name": kernel.entry.short_name(), "fullyQualifiedName": kernel.to_string() });
     let mut kernels: Vec<_> = merged.instances.iter().map(logical).collect();

@@ -69,7 +69,8 @@ fn device(report: &Report, totals: Totals) -> String {
     if !guessed.is_empty() {
         findings.insert(1, format!("{} seen with guessed values", guessed.len()));
     }
-    let (kernels, sites) = (counted(totals.kernels_run, "kernel"), counted(totals.sites_watched, "site"));
+    let kernels = counted(totals.kernels_run, "kernel");
+    let sites = counted(totals.sites_watched, "site");
     let mut line = format!("on a device: {}; {kernels} ran with {sites} watched", findings.join(", "));
     if totals.sites_not_watched > 0 {
         line += &format!(" and {} not", totals.sites_not_watched);

@@ -46,7 +46,8 @@ fn confirms_the_cases(drivers: Drivers, api: Api) {
         if read("bug.toml").contains_key("target") {
             continue;
         }
-        let (label, [bug, fixed]) = (read("case.toml"), ["bug", "fixed"].map(|variant| optimised(&case, variant)));
+        let label = read("case.toml");
+        let [bug, fixed] = ["bug", "fixed"].map(|variant| optimised(&case, variant));
         let rule = label["rule"].as_str().unwrap();
         let is_bounds = |rule: &str| matches!(rule, "out-of-bounds" | "unguarded-index");
         let confirms = |finding: &Value| {

@@ -52,7 +52,11 @@ pub fn patched(module: &[u8], launches: &str) -> Patched {
 
 /// Patches one kernel of each module as `--all` does, and returns how many of the results are valid.
 fn assert_patches_are_valid(modules: &[PathBuf]) -> usize {
-    let (mut broken, mut valid, mut refused, mut sites, mut watched) = (Vec::new(), 0, 0, 0, 0);
+    let mut broken = Vec::new();
+    let mut valid = 0;
+    let mut refused = 0;
+    let mut sites = 0;
+    let mut watched = 0;
     for (path, seed) in modules.iter().zip(0..) {
         let bytes = fs::read(path).unwrap();
         let module = Module::parse(&bytes).unwrap();
@@ -152,15 +156,18 @@ fn patching_keeps_the_output(drivers: Drivers, api: Api) {
     let mut worker = Worker::new(drivers.worker());
     let device =
         worker.devices(api).unwrap().into_iter().find(|device| device.is_gpu == (drivers == Drivers::Gpu)).unwrap();
-    let (mut changed, cases) = (Vec::new(), cases_of(api));
+    let mut changed = Vec::new();
+    let cases = cases_of(api);
     for case in &cases {
-        let (name, text) = (optimised(case, "fixed"), fs::read_to_string(case.join("fixed.toml")).unwrap());
+        let name = optimised(case, "fixed");
+        let text = fs::read_to_string(case.join("fixed.toml")).unwrap();
         let bytes = fs::read(case.join(&name)).unwrap();
         let module = Module::parse(&bytes).unwrap();
         let file = LaunchFile::parse(&text, &|name| fs::read(case.join(name))).unwrap();
         let matching = file.matching(&name, &module);
         let entry = matching.iter().position(|launches| !launches.is_empty()).unwrap();
-        let (kernel, launch) = (module.kernel(entry).unwrap(), &file.launches[matching[entry][0]]);
+        let kernel = module.kernel(entry).unwrap();
+        let launch = &file.launches[matching[entry][0]];
         let setting = Plan::complete(&kernel, &Setting::of_launch(&kernel, &file.target, launch).unwrap());
         let plan = Plan::new(&kernel, &setting, Some(launch), Fill::Varied);
         let [original, patched] = [None, Some(Watch::new(&kernel, &setting, &plan))].map(|watch| {

@@ -58,7 +58,8 @@ fn sarif_has_rule_help_locations_and_a_fingerprint_that_outlasts_a_rebuild() {
         let project = Project::with("build dir/module.spv", case_file(case, build));
         project.run(". --format sarif").json()["runs"][0].take()
     };
-    let (lines, optimised) = (sarif(REDUCE, "bug.lines.spv"), sarif(REDUCE, "bug.opt.spv"));
+    let lines = sarif(REDUCE, "bug.lines.spv");
+    let optimised = sarif(REDUCE, "bug.opt.spv");
     let rules = items(&lines["tool"]["driver"]["rules"]);
     assert_eq!(rules.len(), Rule::ALL.len());
     let result = &lines["results"][0];

@@ -70,8 +70,10 @@ fn byte_order_line_ends_and_byte_order_marks_change_nothing() {
     let as_windows_saves = |text: &[u8], comment: &str| {
         format!("\u{feff}{}{comment} größe 大小\r\n", str::from_utf8(text).unwrap().replace('\n', "\r\n")).into_bytes()
     };
-    let (module, ptx) = (case_file(REDUCE, "bug.lines.spv"), overflowing_ptx("fill", None).into_bytes());
-    let (launch, config) = (case_file(REDUCE, "bug.toml"), b"[rules]\nout-of-bounds = \"warning\"\n".to_vec());
+    let module = case_file(REDUCE, "bug.lines.spv");
+    let ptx = overflowing_ptx("fill", None).into_bytes();
+    let launch = case_file(REDUCE, "bug.toml");
+    let config = b"[rules]\nout-of-bounds = \"warning\"\n".to_vec();
     let variants = [
         ("größe/reduce.spv", module.chunks(4).flat_map(|word| word.iter().rev().copied()).collect(), module),
         ("größe/fill.ptx", as_windows_saves(&ptx, "//"), ptx),

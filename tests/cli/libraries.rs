@@ -13,9 +13,12 @@ fn library(data: &[(&str, &[u8])]) -> Vec<u8> {
     let mut object = Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
     let section = object.section_id(StandardSection::ReadOnlyData);
     for (name, bytes) in data {
-        let (kind, scope, flags) = (SymbolKind::Data, SymbolScope::Dynamic, SymbolFlags::None);
-        let (name, value, size) =
-            (name.as_bytes().to_vec(), object.append_section_data(section, bytes, 4), bytes.len() as u64);
+        let kind = SymbolKind::Data;
+        let scope = SymbolScope::Dynamic;
+        let flags = SymbolFlags::None;
+        let name = name.as_bytes().to_vec();
+        let value = object.append_section_data(section, bytes, 4);
+        let size = bytes.len() as u64;
         let section = SymbolSection::Section(section);
         object.add_symbol(Symbol { name, value, size, kind, scope, weak: false, section, flags });
     }
@@ -92,7 +95,8 @@ fn a_damaged_module_is_an_error_and_the_others_are_scanned() {
 
 #[test]
 fn extract_writes_each_module_inside_the_folder() {
-    let (module, ptx) = (case_file(REDUCE, "bug.opt.spv"), overflowing_ptx("fill", None));
+    let module = case_file(REDUCE, "bug.opt.spv");
+    let ptx = overflowing_ptx("fill", None);
     let data: [(&str, &[u8]); 4] =
         [("a/../../up", &module), ("Sum", &module), ("sum", &module), ("fill", ptx.as_bytes())];
     let project = Project::with("lib.so", library(&data));

@@ -62,7 +62,8 @@ fn ptx(code: &str) -> String {
 
 #[test]
 fn a_subscript_counts_elements_of_its_array() {
-    let (inside, outside) = ("workgroup proved", "out-of-bounds, workgroup flagged");
+    let inside = "workgroup proved";
+    let outside = "out-of-bounds, workgroup flagged";
     assert_eq!(ptx("red.shared.add.u32 table[31], 1;"), inside);
     assert_eq!(ptx("red.shared.add.u32 table[32], 1;"), outside);
     assert_eq!(ptx("st.shared.u8 table[%t], 1;"), inside);

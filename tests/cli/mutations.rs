@@ -60,7 +60,8 @@ fn damaged_embedded_modules_never_panic() {
 }
 
 fn mutate_text(rng: &mut Rng, text: &mut Vec<u8>) {
-    let (at, other) = (rng.usize(..text.len()), rng.usize(..text.len()));
+    let at = rng.usize(..text.len());
+    let other = rng.usize(..text.len());
     match rng.u8(..4) {
         0 => text[at] = text[other],
         1 => drop(text.drain(at..text.len().min(at + rng.usize(..40)).min(text.len() - 1).max(at))),
@@ -81,7 +82,8 @@ fn try_mutants(ending: &str, exercise: fn(&[u8]) -> usize, mutate: fn(&mut Rng, 
         .flat_map_iter(|path| {
             let original = fs::read(path).unwrap();
             (0..MUTANTS_OF_EACH_FILE).map(move |seed| {
-                let (mut rng, mut mutant) = (Rng::with_seed(seed + original.len() as u64), original.clone());
+                let mut rng = Rng::with_seed(seed + original.len() as u64);
+                let mut mutant = original.clone();
                 (0..rng.u8(1..4)).for_each(|_| mutate(&mut rng, &mut mutant));
                 panic::catch_unwind(|| exercise(&mutant)).map_err(|_| {
                     let name = format!("{}.{seed}.{}", file_name(path.parent().unwrap()), file_name(path));

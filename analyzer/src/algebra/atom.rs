@@ -230,7 +230,8 @@ impl<L: Indeterminate> Algebra<L> {
         trailing_zeros: u32,
         [a, b]: [Expr; 2],
     ) -> Option<Expr> {
-        let (mut traits, rank) = (self.traits(a) | self.traits(b), self.rank(a).max(self.rank(b)));
+        let mut traits = self.traits(a) | self.traits(b);
+        let rank = self.rank(a).max(self.rank(b));
         match kind {
             AtomKind::Quotient { .. } | AtomKind::Truncated { is_remainder: false, .. } => {
                 traits.set(Traits::FULL_RANGE, self.traits(a).contains(Traits::FULL_RANGE))

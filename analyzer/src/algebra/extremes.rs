@@ -23,7 +23,9 @@ impl<L: Indeterminate> Algebra<L> {
             return Some(if is_min { lesser.0 } else { lesser.1 });
         }
         let (a, b) = if are_formulas && self.comes_first(b, a) { (b, a) } else { (a, b) };
-        let (x, y, trailing_zeros) = (self.range(a), self.range(b), self.trailing_zeros(a).min(self.trailing_zeros(b)));
+        let x = self.range(a);
+        let y = self.range(b);
+        let trailing_zeros = self.trailing_zeros(a).min(self.trailing_zeros(b));
         let (kind, range) = match is_min {
             true => (AtomKind::Min(a, b), Interval::new(x.low.min(y.low), x.high.min(y.high))),
             false => (AtomKind::Max(a, b), Interval::new(x.low.max(y.low), x.high.max(y.high))),
@@ -82,7 +84,8 @@ impl<L: Indeterminate> Algebra<L> {
     pub fn factored_extreme(&mut self, a: Expr, b: Expr, is_min: bool) -> Option<Expr> {
         let shared = self.filter(a, |algebra, term| algebra.terms(b).contains(&term));
         let shared = shared.plus(if a.without_constant() == shared { b.constant } else { a.constant })?;
-        let (a, b) = (self.sub(a, shared)?, self.sub(b, shared)?);
+        let a = self.sub(a, shared)?;
+        let b = self.sub(b, shared)?;
         let common = [self.content(b), a.constant, b.constant].into_iter().fold(self.content(a), gcd).max(1);
         let [a, b] = [a, b].map(|expr| self.map(expr, |coefficient| Some(coefficient / common)));
         let extreme = self.extreme(a?, b?, is_min)?;

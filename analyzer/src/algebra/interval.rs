@@ -59,7 +59,8 @@ impl Interval {
 
     /// The floor of each value over each divisor, which is at least 1.
     pub fn divided_by(self, divisor: Self) -> Self {
-        let (least, most) = (divisor.low.max(1), divisor.high.max(1));
+        let least = divisor.low.max(1);
+        let most = divisor.high.max(1);
         let quotient =
             |value: i128, by: i128| if value.abs() > SATURATED && by == least { value } else { value.div_euclid(by) };
         Self {
@@ -113,7 +114,8 @@ mod tests {
     /// An interval of machine values of any size and sign, and a value in it.
     fn any_interval(rng: &mut fastrand::Rng) -> (Interval, i128) {
         let [a, b] = [(); 2].map(|()| i128::from(rng.i64(..) >> rng.u32(..64)));
-        let (low, high) = (a.min(b), a.max(b));
+        let low = a.min(b);
+        let high = a.max(b);
         (Interval { low, high }, [low, high, rng.i128(low..=high)][rng.usize(..3)])
     }
 

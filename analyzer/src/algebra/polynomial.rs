@@ -202,7 +202,10 @@ impl<L: Indeterminate> Algebra<L> {
     }
 
     fn describe(&mut self, sum: SumId) {
-        let (mut traits, mut signature, mut reach, mut lead) = (Traits::empty(), 0, 0, None);
+        let mut traits = Traits::empty();
+        let mut signature = 0;
+        let mut reach = 0;
+        let mut lead = None;
         for term in self.sums.terms(sum) {
             for atom in term.monomial.atoms() {
                 traits |= self[atom].traits;
@@ -223,7 +226,8 @@ impl<L: Indeterminate> Algebra<L> {
     }
 
     fn finish_unsorted(&mut self, mut constant: i64) -> Option<Expr> {
-        let (draft, mut kept) = (&mut self.draft, 0_usize);
+        let draft = &mut self.draft;
+        let mut kept = 0_usize;
         draft.sort_unstable_by_key(|term| term.monomial);
         for index in 0..draft.len() {
             let term = draft[index];
@@ -265,7 +269,8 @@ impl<L: Indeterminate> Algebra<L> {
     /// Changes each coefficient and the constant.
     pub fn map(&mut self, expr: Expr, change: impl Fn(i64) -> Option<i64>) -> Option<Expr> {
         self.draft.clear();
-        let (constant, mut is_same) = (change(expr.constant)?, true);
+        let constant = change(expr.constant)?;
+        let mut is_same = true;
         for &term in self.sums.terms(expr.sum) {
             let coefficient = change(term.coefficient)?;
             is_same &= coefficient == term.coefficient;
@@ -311,7 +316,8 @@ impl<L: Indeterminate> Algebra<L> {
         if a.sum == b.sum && factor == -1 {
             return Some(Expr::of(constant));
         }
-        let (terms, mut rest) = (&mut self.draft, self.sums.terms(a.sum));
+        let terms = &mut self.draft;
+        let mut rest = self.sums.terms(a.sum);
         terms.clear();
         for term in self.sums.terms(b.sum) {
             let mut coefficient = term.coefficient.checked_mul(factor)?;

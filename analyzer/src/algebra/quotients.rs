@@ -66,9 +66,10 @@ impl<L: Indeterminate> Algebra<L> {
         // Compilers divide by multiplying with a rounded-up reciprocal, which is exact below some bound.
         let multiplier = Some(self.content(of))
             .filter(|&multiplier| multiplier >= LEAST_RECIPROCAL && of.constant % multiplier == 0)?;
-        let (dividend, real) =
-            (self.map(of, |coefficient| Some(coefficient / multiplier))?, num_integer::div_ceil(divisor, multiplier));
-        let (error, range) = (i128::from(multiplier) * i128::from(real) - i128::from(divisor), self.range(dividend));
+        let dividend = self.map(of, |coefficient| Some(coefficient / multiplier))?;
+        let real = num_integer::div_ceil(divisor, multiplier);
+        let error = i128::from(multiplier) * i128::from(real) - i128::from(divisor);
+        let range = self.range(dividend);
         (range.low >= 0 && error.checked_mul(range.high)? < divisor.into())
             .then(|| self.quotient(dividend, Expr::of(real)))?
     }
@@ -79,7 +80,9 @@ impl<L: Indeterminate> Algebra<L> {
             let range = Interval::new(0, self.range(by).high.max(2) - 1);
             return self.derived(AtomKind::Remainder { of, by, premise }, range, 0, [of, by]);
         };
-        (divisor > 0).then_some(())?;
+        if divisor <= 0 {
+            return None;
+        }
         let of = self.filter(of, |_, term| term.coefficient % divisor != 0).plus(of.constant.rem_euclid(divisor))?;
         if of.as_constant().is_some()
             || premise == L::UNCONDITIONAL && Interval::new(0, divisor - 1).contains(self.range(of))
@@ -120,8 +123,8 @@ impl<L: Indeterminate> Algebra<L> {
         let is_partner =
             |other: &AtomId| matches!(self[*other].kind, AtomKind::Quotient { of: x, by: d, .. } if (x, d) == (of, by));
         let partner = self.atoms_of(expr).find(is_partner);
-        let (quotient, minus_by) =
-            (partner.map(|partner| self.of_atom(partner)).or_else(|| self.quotient(of, by))?, self.scale(by, -1)?);
+        let quotient = partner.map(|partner| self.of_atom(partner)).or_else(|| self.quotient(of, by))?;
+        let minus_by = self.scale(by, -1)?;
         let value = self.add_product(of, quotient, minus_by)?;
         self.substitute(expr, atom, value)
     }

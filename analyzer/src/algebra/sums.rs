@@ -67,7 +67,8 @@ fn spread(hash: u32) -> u64 {
 impl Sums {
     /// With room for about so many.
     pub fn new(room: usize) -> Self {
-        let (terms, sums) = (Vec::with_capacity(6 * room), Vec::with_capacity(2 * room));
+        let terms = Vec::with_capacity(6 * room);
+        let sums = Vec::with_capacity(2 * room);
         let mut new = Self { terms, sums, table: HashTable::with_capacity(room) };
         new.add(&[]);
         new
@@ -80,7 +81,8 @@ impl Sums {
 
     /// Adds a sum that is not there yet, and of whose atoms nothing is noted.
     pub fn add(&mut self, terms: &[Term]) -> SumId {
-        let (start, id) = (self.terms.len() as u32, SumId(NonZeroU32::MIN.saturating_add(self.sums.len() as u32)));
+        let start = self.terms.len() as u32;
+        let id = SumId(NonZeroU32::MIN.saturating_add(self.sums.len() as u32));
         self.terms.extend_from_slice(terms);
         self.sums.push(Sum {
             start,

@@ -47,7 +47,8 @@ pub(super) fn read_gzip(file: &[u8], start: usize, search: &mut Search) -> Optio
 
 /// Clang's compressed offload bundle. Its zlib form is read here; its zstd form has a signature of its own.
 pub(super) fn read_compressed_bundle(file: &[u8], start: usize, search: &mut Search) -> Option<usize> {
-    let (version, method) = (number_at::<2>(file, start + 4)?, number_at::<2>(file, start + 6)?);
+    let version = number_at::<2>(file, start + 4)?;
+    let method = number_at::<2>(file, start + 6)?;
     let stream = match (version, method) {
         (1, 0) => start + 20,
         (2, 0) => start + 24,
@@ -82,7 +83,8 @@ impl Compression {
     /// `Some` if the stream starts like something that holds device code.
     fn preview(self, input: &[u8], search: &mut Search) -> Option<()> {
         let input = &input[..input.len().min(PREVIEW_INPUT_BYTES)];
-        let (mut rest, mut content) = (input, Vec::new());
+        let mut rest = input;
+        let mut content = Vec::new();
         // What was decoded before an error still tells what the stream is.
         let _ = self.decode(&mut rest, PREVIEW_BYTES, &mut content);
         search.looked_ahead += input.len() - rest.len() + DECODER_COST_BYTES;

@@ -27,8 +27,10 @@ pub(super) fn read_spirv(file: &[u8], start: usize, search: &mut Search) -> Opti
         return None;
     }
 
-    let (mut at, mut end) = (HEADER_WORDS, None);
-    let (mut has_entry_point, mut between_functions) = (false, false);
+    let mut at = HEADER_WORDS;
+    let mut end = None;
+    let mut has_entry_point = false;
+    let mut between_functions = false;
     while let Some(first) = word(at).filter(|&first| first >> 16 != 0 && first != MAGIC) {
         let opcode = first & 0xffff;
         if between_functions && !matches!(first, FUNCTION | LINE | NO_LINE) && opcode != EXT_INST_OPCODE {

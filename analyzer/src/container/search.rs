@@ -71,7 +71,8 @@ impl Hit {
 
 pub(super) fn search(file: &[u8], passed: &dyn Fn(Range<usize>)) -> Vec<Hit> {
     let mut search = Search { hits: Vec::new(), looked_ahead: 0 };
-    let (mut at, mut reported) = (0, 0);
+    let mut at = 0;
+    let mut reported = 0;
     while at < file.len() {
         let window = at..file.len().min(at + STRIDE + LONGEST_SIGNATURE);
         at = match SEARCHER.find(Input::new(file).span(window)) {

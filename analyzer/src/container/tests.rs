@@ -275,7 +275,8 @@ fn entry(kind: u32, architecture: u32, flags: u32, content: &[u8]) -> Vec<u8> {
     };
     let packed = payload.len() as u32;
     payload.resize(payload.len().next_multiple_of(8), 0);
-    let (padded, size) = (payload.len() as u32, content.len() as u32);
+    let padded = payload.len() as u32;
+    let size = content.len() as u32;
     let header = [0x0101 << 16 | kind, 64, padded, 0, packed, 0, 0, architecture, 0, 0, flags, 0, 0, 0, size, 0];
     [header.map(u32::to_le_bytes).as_flattened(), &payload].concat()
 }

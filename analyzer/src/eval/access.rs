@@ -113,7 +113,9 @@ impl Machine<'_> {
     /// The region of an access, and each lane's offset in it.
     fn locate(&mut self, id: AccessId, active: &Mask) -> Option<(RegionId, Cell)> {
         let address = self.body.accesses[id].address;
-        let (cell, width, known) = (self.cell(address), self.body.width(address), self.kernel.static_object(id));
+        let cell = self.cell(address);
+        let width = self.body.width(address);
+        let known = self.kernel.static_object(id);
         let first = cell.at(active.first()?, width)?;
         let region = known.map(|object| RegionId(object.as_u32())).or_else(|| self.memory.region_at(first))?;
         let narrow = cell.affine(1, self.memory.region(region).base?.wrapping_neg(), width);
@@ -146,7 +148,8 @@ impl Machine<'_> {
 
     /// Only the accesses that were asked for are checked, and noted as reached.
     fn check_alignment(&mut self, footprint: &Footprint) {
-        let (id, alignment) = (footprint.access, u64::from(self.body.accesses[footprint.access].alignment));
+        let id = footprint.access;
+        let alignment = u64::from(self.body.accesses[footprint.access].alignment);
         if self.slice.watch.accesses.binary_search(&id).is_err() {
             return;
         }
@@ -169,7 +172,8 @@ impl Machine<'_> {
 
     /// Takes the stray lanes out of the footprint, and says whether there were none.
     fn check_bounds(&mut self, footprint: &mut Footprint) -> bool {
-        let (id, body) = (footprint.access, self.body);
+        let id = footprint.access;
+        let body = self.body;
         let mut stray = Mask::default();
         if let Some((start, end)) = self.memory.region(footprint.region).extent
             && footprint.span().is_none_or(|(low, high)| low < start.into() || high > end.into())
@@ -239,7 +243,8 @@ impl Machine<'_> {
         }
         let known = self.kernel.static_object(id).map(EntityRef::index);
         for index in known.map_or(0..self.memory.regions.len(), |index| index..index + 1) {
-            let (region, space) = (RegionId(index as u32), self.memory.regions[index].space);
+            let region = RegionId(index as u32);
+            let space = self.memory.regions[index].space;
             if known.is_some() || access.space.is_none_or(|own| own == space) {
                 self.memory.forget(region);
                 if space == Space::Workgroup
@@ -291,7 +296,8 @@ impl Machine<'_> {
     }
 
     pub(super) fn write(&mut self, access: Value, offset: u32, stored: Value, active: &Mask) {
-        let (width, cell) = (self.body.width(stored), self.cell(stored).clone());
+        let width = self.body.width(stored);
+        let cell = self.cell(stored).clone();
         self.sharing.note_stored(self.body.access_at(access), offset, &cell, width);
         let Some((region, at)) = self.place(access, offset).filter(|(region, _)| self.is_tracked(*region)) else {
             return;

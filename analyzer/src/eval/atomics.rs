@@ -29,7 +29,8 @@ impl Machine<'_> {
         if !is_followed || self.memory.region(region).space == Space::Private {
             return Cell::Unknown;
         }
-        let (operand, width) = (self.cell(atomic.operand), self.body.width(atomic.operand));
+        let operand = self.cell(atomic.operand);
+        let width = self.body.width(atomic.operand);
         let mut latest = FxHashMap::default();
         let old = Cell::from_active(self.count, active, |lane| {
             let held = latest.entry(at(lane)).or_insert(before.at(lane, width)?);

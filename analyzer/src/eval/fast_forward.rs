@@ -93,7 +93,8 @@ impl Machine<'_> {
         let region = self.memory.region(RegionId(self.kernel.static_object(id)?.as_u32()));
         let (start, end) = region.extent?;
         let inside = (i128::from(start), i128::from(end) - i128::from(self.body.constant(access.width)?));
-        let (address, width) = (progressions.of(access.address)?, self.body.width(access.address));
+        let address = progressions.of(access.address)?;
+        let width = self.body.width(access.address);
         let offsets = address.first.affine(1, region.base?.wrapping_neg(), width);
         let in_lane = |lane| {
             let offset = i128::from(signed(offsets.at(lane, width)?, width));

@@ -147,7 +147,8 @@ impl Machine<'_> {
 
     /// Keeps count of loops. Returns false where this one has run for long enough.
     fn enter(&mut self, block: BlockId, active: &Mask) -> bool {
-        let (cfg, flow) = (&self.kernel.cfg, &mut self.flow);
+        let cfg = &self.kernel.cfg;
+        let flow = &mut self.flow;
         while flow.rounds.pop_if(|round| !cfg.loop_contains(round.header, block)).is_some() {}
         match flow.rounds.last_mut() {
             Some(round) if round.header == block => {
@@ -203,13 +204,15 @@ impl Machine<'_> {
 
     /// All phis read before any is written.
     fn run_phis(&mut self, phis: &[Value], block: BlockId, from: Option<BlockId>, others: &[Arrival], active: &Mask) {
-        let (body, predecessors) = (self.body, self.kernel.cfg.predecessors(block));
+        let body = self.body;
+        let predecessors = self.kernel.cfg.predecessors(block);
         let way = |from: Option<BlockId>| predecessors.binary_search(&from?).ok();
         let incoming = |phi: Value, way: Option<usize>| {
             let Op::Phi(list) = body.op(phi) else { return None };
             Some(body.list(list)[way?])
         };
-        let (mut merged, first) = (std::mem::take(&mut self.flow.merged), way(from));
+        let mut merged = std::mem::take(&mut self.flow.merged);
+        let first = way(from);
         for &phi in phis {
             let cell = |way| incoming(phi, way).map_or(&Cell::Unknown, |value| self.cell(value));
             merged.push(others.iter().fold(cell(first).clone(), |merged, other| {
@@ -276,7 +279,8 @@ impl Machine<'_> {
 
     /// The first block after `block` that every way goes through, that `accept` accepts, and that is still to come.
     fn join(&self, block: BlockId, accept: impl Fn(BlockId) -> bool) -> Option<BlockId> {
-        let (control, cfg) = (self.kernel.control(), &self.kernel.cfg);
+        let control = self.kernel.control();
+        let cfg = &self.kernel.cfg;
         // A loop is entered at its header or not at all.
         let is_enterable =
             |to: BlockId| cfg.loops_around(to).all(|header| header == to || cfg.loop_contains(header, block));

@@ -346,7 +346,8 @@ impl Cell {
     }
 
     fn compare_spans(&self, op: BinaryOp, other: &Self, width: u8) -> Option<bool> {
-        let (a, b) = (self.span(width, op.is_signed())?, other.span(width, op.is_signed())?);
+        let a = self.span(width, op.is_signed())?;
+        let b = other.span(width, op.is_signed())?;
         match op {
             BinaryOp::Eq | BinaryOp::Ne => (a.1 < b.0 || b.1 < a.0).then_some(op == BinaryOp::Ne),
             BinaryOp::ULt | BinaryOp::SLt => (a.1 < b.0 || a.0 >= b.1).then_some(a.1 < b.0),
@@ -366,7 +367,8 @@ impl Cell {
         // One loop for each common operation, so that the choice is not made again in every lane.
         macro_rules! total {
             ($op:expr, $other:expr) => {{
-                let (mut values, other) = (self.spelt_out(count, width), $other);
+                let mut values = self.spelt_out(count, width);
+                let other = $other;
                 match other {
                     Self::Uniform(b) => values.iter_mut().for_each(|a| *a = $op.apply(*a, *b, width).unwrap_or(0)),
                     _ => values

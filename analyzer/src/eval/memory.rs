@@ -187,7 +187,8 @@ impl<'a> Memory<'a> {
 
     /// The bytes from an offset on.
     pub fn bytes(&self, id: RegionId, lane: usize, offset: i64) -> impl Iterator<Item = Byte> {
-        let (region, mut word) = (self.region(id), None);
+        let region = self.region(id);
+        let mut word = None;
         (0..).map(move |index| {
             let offset = offset.wrapping_add(index);
             if index == 0 || offset % 8 == 0 {

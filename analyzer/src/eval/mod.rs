@@ -193,7 +193,8 @@ impl Slice<'_> {
         window: Window,
         memory: Memory<'a>,
     ) -> (Run, Memory<'a>) {
-        let (kernel, count) = (self.kernel, window.count);
+        let kernel = self.kernel;
+        let count = window.count;
         let mut machine = Machine {
             slice: self,
             kernel,
@@ -234,7 +235,8 @@ impl Machine<'_> {
     }
 
     fn local_id(&self, lane: usize) -> [u32; 3] {
-        let ([x, y, _], lane) = (self.size, (self.window.first + lane) as u32);
+        let [x, y, _] = self.size;
+        let lane = (self.window.first + lane) as u32;
         [lane % x, lane / x % y, lane / x / y]
     }
 
@@ -267,7 +269,9 @@ impl Machine<'_> {
     }
 
     fn compute(&mut self, value: Value, active: &Mask) -> Cell {
-        let (body, count, width) = (self.body, self.count, self.body.width(value));
+        let body = self.body;
+        let count = self.count;
+        let width = self.body.width(value);
         let (cell, is_by_lane) = match body.op(value) {
             Op::Const(bits) => (Cell::Uniform(bits), false),
             // Any value is a right one.

@@ -49,7 +49,9 @@ impl Places {
 /// Visits each lane whose bytes are where the shadow reaches, and says whether all are.
 #[inline(always)]
 pub(super) fn for_each_range(footprint: &Footprint, mut visit: impl FnMut(usize, Range<usize>)) -> bool {
-    let (first, end, mut is_all) = (footprint.first as usize, footprint.end as usize, true);
+    let first = footprint.first as usize;
+    let end = footprint.end as usize;
+    let mut is_all = true;
     let limit = (MAX_SHADOW - footprint.end).max(0) as u64;
     footprint.offsets.for_each_in(&footprint.lanes, |lane, offset| match offset < limit {
         true => visit(lane, offset as usize + first..offset as usize + end),

@@ -70,8 +70,10 @@ impl<'a> Progressions<'a> {
     }
 
     fn derive(&mut self, value: Value) -> Option<Progression> {
-        let (machine, body) = (self.machine, self.machine.body);
-        let (block, width) = (body.block_of(value), body.width(value));
+        let machine = self.machine;
+        let body = self.machine.body;
+        let block = body.block_of(value);
+        let width = body.width(value);
         if body.insts[value].scope != Scope::Block || !machine.kernel.cfg.loop_contains(self.header, block) {
             return Some(Progression { first: machine.cell(value).clone(), step: 0, rounds: FOREVER });
         }
@@ -83,7 +85,8 @@ impl<'a> Progressions<'a> {
                 self.induction(value, next)
             }
             Op::Unary(op, a) => {
-                let (from, operand) = (body.width(a), self.of(a)?);
+                let from = body.width(a);
+                let operand = self.of(a)?;
                 let rounds = match op {
                     UnaryOp::ZeroExtend | UnaryOp::SignExtend => {
                         self.unwrapped(&operand, from, op == UnaryOp::SignExtend)
@@ -102,7 +105,8 @@ impl<'a> Progressions<'a> {
 
     /// A phi that comes round as itself plus amounts that are the same in every round and lane.
     fn induction(&mut self, phi: Value, mut next: Value) -> Option<Progression> {
-        let (body, width) = (self.machine.body, self.machine.body.width(phi));
+        let body = self.machine.body;
+        let width = self.machine.body.width(phi);
         let mut step = 0_u64;
         let mut rounds = FOREVER;
         while next != phi {
@@ -133,7 +137,8 @@ impl<'a> Progressions<'a> {
     fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Progression> {
         use BinaryOp::*;
         let widths = [a, b].map(|operand| self.machine.body.width(operand));
-        let (left, right) = (self.of(a)?, self.of(b)?);
+        let left = self.of(a)?;
+        let right = self.of(b)?;
         let mut rounds = left.rounds.min(right.rounds);
         let step = match op {
             _ if left.step == 0 && right.step == 0 => 0,

@@ -109,7 +109,8 @@ impl Machine<'_> {
             return log.clear();
         }
         let mut log = std::mem::take(log);
-        let (mut groups, places) = (self.grouped(&log), &self.sharing.places.all);
+        let mut groups = self.grouped(&log);
+        let places = &self.sharing.places.all;
         let region = |group: &Group| places[group.place].footprint.region.0;
         groups.sort_unstable_by_key(|group| {
             (region(group), !group.writes, group.is_atomic, group.entries.last().copied())
@@ -133,10 +134,14 @@ impl Machine<'_> {
     }
 
     fn grouped(&self, log: &[Logged]) -> Vec<Group> {
-        let (mut groups, mut known) = (Vec::<Group>::new(), FxHashMap::default());
+        let mut groups = Vec::<Group>::new();
+        let mut known = FxHashMap::default();
         for (index, logged) in log.iter().enumerate() {
-            let (access, place, next) = (&self.body.accesses[logged.access], logged.place, groups.len());
-            let (writes, is_atomic) = (access.writes(), access.is_atomic);
+            let access = &self.body.accesses[logged.access];
+            let place = logged.place;
+            let next = groups.len();
+            let writes = access.writes();
+            let is_atomic = access.is_atomic;
             let group = *known.entry((place, writes, is_atomic)).or_insert(next);
             if group == next {
                 groups.push(Group { place, writes, is_atomic, is_watched: false, entries: SmallVec::new() });
@@ -150,13 +155,15 @@ impl Machine<'_> {
     /// Where each of the groups of one region, the writing ones first, meets the last write before it. An atomic takes
     /// the place of no plain write, and of another atomic only if its lane compares with the other's as `kept`.
     fn meetings(&mut self, groups: &[Group], kept: Ordering) -> Vec<Meeting> {
-        let (places, writers) = (&self.sharing.places.all, &mut self.sharing.races.writers);
+        let places = &self.sharing.places.all;
+        let writers = &mut self.sharing.races.writers;
         let footprint = |group: &Group| &places[group.place].footprint;
         // The largest piece that no access splits.
         let bits = groups.iter().map(footprint).fold(16, |bits, own| {
             bits | own.first | own.end | i64::from(self.body.accesses[own.access].alignment).max(4)
         });
-        let (shift, whole) = (bits.trailing_zeros(), (0, i128::from(MAX_SHADOW)));
+        let shift = bits.trailing_zeros();
+        let whole = (0, i128::from(MAX_SHADOW));
         let spans = groups.iter().filter(|group| group.writes).map(|group| footprint(group).span().unwrap_or(whole));
         let (low, high) = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or(whole);
         // With room for a read that lies partly outside what is written.

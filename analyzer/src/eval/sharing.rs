@@ -105,8 +105,10 @@ impl Machine<'_> {
     }
 
     pub(super) fn share(&mut self, footprint: &mut Footprint) {
-        let (id, access) = (footprint.access, &self.body.accesses[footprint.access]);
-        let (mut place, iterations) = (self.sharing.places.of(footprint), self.flow.iterations());
+        let id = footprint.access;
+        let access = &self.body.accesses[footprint.access];
+        let mut place = self.sharing.places.of(footprint);
+        let iterations = self.flow.iterations();
         let is_repeat =
             self.flow.is_in_loop() && !self.slice.watch.values && self.sharing.latest.insert(id, place) == Some(place);
         if access.reads() && access.is_plain && !is_repeat {
@@ -124,7 +126,8 @@ impl Machine<'_> {
             place = self.sharing.places.of(footprint);
         }
         if access.is_plain && !footprint.lanes.is_empty() {
-            let (subgroup_barriers, stored) = (self.sharing.subgroup_barriers, Default::default());
+            let subgroup_barriers = self.sharing.subgroup_barriers;
+            let stored = Default::default();
             self.sharing.races.log.push(Logged { access: id, place, subgroup_barriers, iterations, stored });
         }
     }

@@ -77,8 +77,9 @@ impl<'a> Slice<'a> {
         marker.close();
 
         let marked = marker.values.count_ones(..);
-        let (mut floating, mut scheduled, mut starts) =
-            (Vec::with_capacity(marked), Vec::with_capacity(marked), Vec::with_capacity(body.blocks.len() + 1));
+        let mut floating = Vec::with_capacity(marked);
+        let mut scheduled = Vec::with_capacity(marked);
+        let mut starts = Vec::with_capacity(body.blocks.len() + 1);
         let mut escapes = FxHashMap::default();
         let mut note_use = |value: Value, user: BlockId| {
             let home = marker.block_of.get(value.index()).filter(|&&home| home != user);
@@ -149,7 +150,8 @@ fn effects_on(kernel: &Kernel, is_wanted: impl Fn(ObjectId) -> bool) -> impl Ite
 
 impl Marker<'_> {
     fn watch(&mut self, watch: &Watch) {
-        let (kernel, body) = (self.kernel, &self.kernel.body);
+        let kernel = self.kernel;
+        let body = &self.kernel.body;
         let is_watched = |&access: &AccessId| watch.values || watch.sharing && kernel.may_be_shared(access);
         let accesses = watch.accesses.iter().copied().chain(body.accesses.keys().filter(is_watched));
         self.pending.extend(accesses.map(|access| body.accesses[access].inst));
@@ -168,7 +170,8 @@ impl Marker<'_> {
 
     /// Marks all that the pending values depend on, through operands, branches and memory.
     fn close(&mut self) {
-        let (kernel, body) = (self.kernel, &self.kernel.body);
+        let kernel = self.kernel;
+        let body = &self.kernel.body;
         let mut tracked_count = 0;
         loop {
             if let Some(value) = self.pending.pop() {
@@ -202,7 +205,8 @@ impl Marker<'_> {
     }
 
     fn mark(&mut self, value: Value) {
-        let (kernel, body) = (self.kernel, &self.kernel.body);
+        let kernel = self.kernel;
+        let body = &self.kernel.body;
         if body.insts[value].scope == Scope::Block && !self.blocks.contains(self.block_of[value.index()].index()) {
             self.pending_blocks.push(self.block_of[value.index()]);
         }

@@ -18,7 +18,8 @@ fn words(bytes: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
 
 #[inline(always)]
 fn in_one_word(bytes: &Range<usize>) -> Option<(usize, u64)> {
-    let (first, beyond_one) = (bytes.start % 64, bytes.end.wrapping_sub(bytes.start + 1));
+    let first = bytes.start % 64;
+    let beyond_one = bytes.end.wrapping_sub(bytes.start + 1);
     (beyond_one < 64 - first).then(|| (bytes.start / 64, u64::MAX >> (63 - beyond_one) << first))
 }
 

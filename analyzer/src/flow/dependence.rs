@@ -162,8 +162,10 @@ impl Dependence {
     }
 
     pub fn tests_in(kernel: &Kernel, conditions: impl IntoIterator<Item = Value>) -> Vec<Value> {
-        let (body, mut pending) = (&kernel.body, Vec::from_iter(conditions));
-        let (mut seen, mut tests) = (FixedBitSet::with_capacity(body.insts.len()), Vec::new());
+        let body = &kernel.body;
+        let mut pending = Vec::from_iter(conditions);
+        let mut seen = FixedBitSet::with_capacity(body.insts.len());
+        let mut tests = Vec::new();
         while let Some(test) = pending.pop() {
             match body.op(test) {
                 _ if seen.put(test.index()) => {}
@@ -201,7 +203,8 @@ fn global_id_axis(kernel: &Kernel, value: Value) -> Option<u8> {
 
 /// The conditions that decide by which edge a block is entered.
 fn merge_tests(kernel: &Kernel, block: BlockId) -> Vec<Value> {
-    let (cfg, body) = (&kernel.cfg, &kernel.body);
+    let cfg = &kernel.cfg;
+    let body = &kernel.body;
     let forward: Vec<BlockId> = cfg.predecessors(block).iter().copied().filter(|&from| from < block).collect();
     let Some(dominator) = cfg.dominator(block).filter(|_| forward.len() > 1) else { return Vec::new() };
     let deciders = kernel.control().all_deciders(forward.clone()).into_iter().chain(forward);
@@ -219,10 +222,8 @@ impl Walk<'_> {
         follows_loop_tests: bool,
         just_entered: &[BlockId],
     ) -> Dependence {
-        let (seen, pending) = (
-            FixedBitSet::with_capacity(2 * kernel.body.insts.len()),
-            values.into_iter().map(|value| (value, false)).collect(),
-        );
+        let seen = FixedBitSet::with_capacity(2 * kernel.body.insts.len());
+        let pending = values.into_iter().map(|value| (value, false)).collect();
         let mut walk = Walk {
             kernel,
             setting,
@@ -251,7 +252,8 @@ impl Walk<'_> {
     }
 
     fn visit(&mut self, value: Value, is_clamped: bool) {
-        let (kernel, setting) = (self.kernel, self.setting);
+        let kernel = self.kernel;
+        let setting = self.setting;
         let body = &kernel.body;
         let data = if is_clamped { Causes::CLAMPED_DATA } else { Causes::DATA };
         match body.op(value) {
@@ -341,7 +343,8 @@ impl Walk<'_> {
 
     /// A load depends on its address, and on what was put there: by the host, or by the kernel's own stores.
     fn read(&mut self, id: AccessId, is_clamped: bool) {
-        let (kernel, body) = (self.kernel, &self.kernel.body);
+        let kernel = self.kernel;
+        let body = &self.kernel.body;
         let access = &body.accesses[id];
         let object = access.object.filter(|&object| !kernel.is_behind_loaded_pointer(object));
         let is_own =

@@ -8,7 +8,8 @@ use crate::kernel::Kernel;
 /// Whether an access follows a wait, with no barrier of the whole workgroup between. The wait may then order it after
 /// another invocation's access, in a way that has no model.
 pub fn follows_wait(kernel: &Kernel, access: AccessId) -> bool {
-    let (body, cfg) = (&kernel.body, &kernel.cfg);
+    let body = &kernel.body;
+    let cfg = &kernel.cfg;
     let access = &body.accesses[access];
     let is_before = |&(barrier, block): &(Value, BlockId)| {
         matches!(body.op(barrier), Op::Barrier(BarrierKind::Workgroup { .. }, _))

@@ -173,7 +173,8 @@ impl BinaryOp {
     /// Applies the operation to values whose first has `width` bits.
     #[inline(always)]
     pub fn apply(self, a: u64, b: u64, width: u8) -> Option<u64> {
-        let (signed_a, signed_b) = (signed(a, width), signed(b, width));
+        let signed_a = signed(a, width);
+        let signed_b = signed(b, width);
         let float =
             |operation: fn(f64, f64) -> f64| from_float(operation(to_float(a, width), to_float(b, width)), width);
         let result = match self {

@@ -165,12 +165,15 @@ impl Builder {
             }
             _ => Scope::Launch,
         };
-        let (insts, position) = (&mut self.body.insts, self.site.position);
+        let insts = &mut self.body.insts;
+        let position = self.site.position;
         *self.leaves.entry((op, width)).or_insert_with(|| insts.push(Inst { op, width, scope, position }))
     }
 
     pub fn constant(&mut self, bits: u64, width: u8) -> Value {
-        let (bits, insts, position) = (bits & mask(width), &mut self.body.insts, self.site.position);
+        let bits = bits & mask(width);
+        let insts = &mut self.body.insts;
+        let position = self.site.position;
         *self
             .constants
             .entry((bits, width))

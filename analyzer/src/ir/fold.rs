@@ -106,8 +106,10 @@ impl Builder {
 
     pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
         use BinaryOp::*;
-        let (first, second) = (&self.body.insts[a], &self.body.insts[b]);
-        let (width, scope) = (first.width, first.scope.max(second.scope));
+        let first = &self.body.insts[a];
+        let second = &self.body.insts[b];
+        let width = first.width;
+        let scope = first.scope.max(second.scope);
         let result_width = match op {
             Concat => (width + second.width).min(64),
             Shl | LShr | AShr | Provided | Portable => width,
@@ -176,7 +178,8 @@ impl Builder {
                 if (op == Eq) == (bits == 1) { inner } else { self.not(inner) }
             }
             (Eq | Ne, Op::Select(condition, yes, no), _) => {
-                let (yes, no) = (self.body.constant(yes)?, self.body.constant(no)?);
+                let yes = self.body.constant(yes)?;
+                let no = self.body.constant(no)?;
                 let [yes, no] = [yes, no].map(|arm| self.constant(u64::from((arm == bits) == (op == Eq)), 1));
                 self.select(condition, yes, no)
             }
@@ -189,7 +192,8 @@ impl Builder {
 
     pub fn select(&mut self, condition: Value, yes: Value, no: Value) -> Value {
         let width = self.body.width(yes);
-        let (condition, no) = (self.resize(condition, 1, false), self.resize(no, width, false));
+        let condition = self.resize(condition, 1, false);
+        let no = self.resize(no, width, false);
         match (self.body.constant(condition), self.body.constant(yes), self.body.constant(no)) {
             (Some(0), ..) => no,
             (Some(_), ..) => yes,
@@ -222,7 +226,8 @@ impl Builder {
         let mut used = 0;
         let mut pieces = SmallVec::new();
         for width in widths {
-            let (mut piece, mut filled) = (None, 0);
+            let mut piece = None;
+            let mut filled = 0;
             while filled < width {
                 let part = parts.peek().copied().unwrap_or_else(|| self.leaf(Op::Undefined, 64));
                 let available = self.body.width(part).max(1) - used;

@@ -9,7 +9,8 @@ impl Builder {
     #[inline]
     pub(super) fn spelt_out_division(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Value> {
         use BinaryOp::*;
-        let (body, width) = (&self.body, self.body.width(a));
+        let body = &self.body;
+        let width = self.body.width(a);
         match op {
             AShr => {
                 let (dividend, count) = body.rounded_toward_zero(a)?;

@@ -93,7 +93,8 @@ impl Origins {
 impl Roots {
     /// The root of an address or, where it has several, those that a short search finds.
     fn of_address(&self, body: &Body, address: Value) -> SmallVec<[Value; 4]> {
-        let (mut pending, mut roots) = (SmallVec::<[Value; 8]>::from_slice(&[address]), SmallVec::new());
+        let mut pending = SmallVec::<[Value; 8]>::from_slice(&[address]);
+        let mut roots = SmallVec::new();
         for _ in 0..MAX_SEARCHED {
             let Some(value) = pending.pop() else { break };
             match (self.0[value.index()], body.op(value)) {

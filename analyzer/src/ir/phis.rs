@@ -31,7 +31,9 @@ pub(super) fn place(old: &Body, cfg: &Cfg, order: &[BlockId], promotion: &Promot
     if old.variables.is_empty() {
         return Vec::new();
     }
-    let (frontiers, mut flows, mut phis) = (frontiers(cfg, order.len()), Vec::new(), Vec::new());
+    let frontiers = frontiers(cfg, order.len());
+    let mut flows = Vec::new();
+    let mut phis = Vec::new();
     for (batch, touched) in touches(old, order, promotion).into_iter().enumerate() {
         let (Some(&(first, _)), Some(&(last, _))) = (touched.first(), touched.last()) else { continue };
         // Nothing is assigned before these blocks, or read after them.
@@ -96,7 +98,8 @@ fn touches(old: &Body, order: &[BlockId], promotion: &Promotion) -> Vec<Vec<(Blo
     for (index, &old_block) in order.iter().enumerate() {
         let block = BlockId::new(index);
         let mut note = |variable: Variable, is_assigned: bool| {
-            let (touched, bit) = (&mut batches[variable.index() / BATCH], 1 << (variable.index() % BATCH));
+            let touched = &mut batches[variable.index() / BATCH];
+            let bit = 1 << (variable.index() % BATCH);
             if touched.last().is_none_or(|last| last.0 != block) {
                 touched.push((block, Touches::default()));
             }

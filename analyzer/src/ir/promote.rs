@@ -103,7 +103,8 @@ fn usages(body: &Body) -> Vec<Usage> {
             Op::Access(access) => {
                 let access = &body.accesses[access];
                 if let Some(object) = derived_from[access.address.index()] {
-                    let (usage, is_simple) = (&mut usages[object.index()], is_simple(body, access));
+                    let usage = &mut usages[object.index()];
+                    let is_simple = is_simple(body, access);
                     usage.is_written |= access.writes();
                     usage.escapes |= !is_simple && access.writes();
                     usage.is_indexed |= !is_simple;
@@ -156,7 +157,8 @@ fn usages(body: &Body) -> Vec<Usage> {
 fn is_simple(body: &Body, access: &Access) -> bool {
     let fits = || {
         let (object, offset) = body.constant_address(access.address)?;
-        let (object, offset) = (&body.objects[object], u64::from(u32::try_from(offset).ok()?));
+        let object = &body.objects[object];
+        let offset = u64::from(u32::try_from(offset).ok()?);
         let within = |pair: &[Value]| matches!((body.constant(pair[0]), body.constant(pair[1])), (Some(index), Some(length)) if index < length);
         let fits = offset.checked_add(body.constant(access.width)?)? <= body.constant(object.size?)?;
         Some(
@@ -198,8 +200,11 @@ impl Promotion {
     pub fn cells_at(&self, body: &Body, access: Value, offset: u32, width: u8) -> Option<&[(u32, Variable)]> {
         let access = &body.accesses[body.access_at(access)];
         let (object, start) = body.constant_address(access.address)?;
-        (!self.kept.contains(&object) || self.simple.contains(access.inst.index())).then_some(())?;
-        let (cells, start) = (self.cells[object].as_ref()?, (start as u32).saturating_add(offset));
+        if self.kept.contains(&object) && !self.simple.contains(access.inst.index()) {
+            return None;
+        }
+        let cells = self.cells[object].as_ref()?;
+        let start = (start as u32).saturating_add(offset);
         let index_of = |byte: u32| cells.partition_point(|&(first, _)| first < byte);
         Some(&cells[index_of(start)..index_of(start.saturating_add(width.div_ceil(8).into()))])
     }

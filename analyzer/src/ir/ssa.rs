@@ -67,7 +67,8 @@ pub(crate) fn rebuild(
             Ok(_) => {}
             Err(_) => rebuilder.copy_block(old_block, block),
         }
-        let (number, values) = (|block: BlockId| numbers[block.index()], &rebuilder.values);
+        let number = |block: BlockId| numbers[block.index()];
+        let values = &rebuilder.values;
         let exit = match exit {
             Exit::Jump(next) => Exit::Jump(number(next)),
             Exit::Branch(condition, taken, other) => {
@@ -141,7 +142,8 @@ impl Rebuilder<'_> {
     fn unroll(&mut self, header: BlockId, rounds: u8, block: BlockId) {
         let (old, Some(cfg)) = (self.old, self.old_cfg) else { return };
         let end_of = |block: Option<BlockId>| old.blocks[block.unwrap_or(header)].insts.end;
-        let (whole, tested) = (end_of(cfg.loop_end(header)), end_of(cfg.loop_exits(old, header).next()));
+        let whole = end_of(cfg.loop_end(header));
+        let tested = end_of(cfg.loop_exits(old, header).next());
         let is_phi = |&value: &Value| matches!(old.op(value), Op::Phi(_));
         for round in 0..=rounds {
             let values = (old.blocks[header].insts.start..if round < rounds { whole } else { tested }).map(Value);
@@ -160,7 +162,8 @@ impl Rebuilder<'_> {
         if !self.promotion.is_empty && self.copy_promoted(value, block).is_some() {
             return;
         }
-        let (builder, values) = (&mut self.builder, &self.values);
+        let builder = &mut self.builder;
+        let values = &self.values;
         let new = |value: Value| values[value.index()];
         let all = |list| self.old.list(list).iter().map(|&value| new(value)).collect::<SmallVec<[Value; 8]>>();
         self.values[value.index()] = match op {
@@ -198,7 +201,8 @@ impl Rebuilder<'_> {
 
     /// Replaces an instruction that touches promoted memory. Returns `None` where the instruction is still needed.
     fn copy_promoted(&mut self, value: Value, block: BlockId) -> Option<()> {
-        let (old, promotion) = (self.old, self.promotion);
+        let old = self.old;
+        let promotion = self.promotion;
         match old.op(value) {
             Op::Access(_) => {
                 promotion.cells_at(old, value, 0, 0).filter(|_| !promotion.keeps(old, value))?;
@@ -221,7 +225,9 @@ impl Rebuilder<'_> {
                     let parts = self.builder.regroup(&[stored], cells.iter().map(|cell| old.variables[cell.1]));
                     cells.iter().zip(parts).for_each(|(cell, part)| self.define(cell.1, block, part));
                 }
-                (!promotion.keeps(old, access)).then_some(())?;
+                if promotion.keeps(old, access) {
+                    return None;
+                }
             }
             _ => return None,
         }

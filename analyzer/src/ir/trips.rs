@@ -76,7 +76,8 @@ impl Loop<'_> {
             })
         };
         let Op::Binary(op, a, b) = body.op(test) else { return None };
-        let (sides, width) = ([progression(a)?, progression(b)?], body.width(a));
+        let sides = [progression(a)?, progression(b)?];
+        let width = body.width(a);
         (0..=MAX_COUNTED).find(|&count| {
             let [a, b] = sides.map(|(first, step)| first.wrapping_add(step.wrapping_mul(count as u64)) & mask(width));
             op.apply(a, b, width) != Some(stays.into())
@@ -103,11 +104,13 @@ impl Loop<'_> {
         };
         let is_straight = (header.index() + 1..=last.index())
             .all(|block| cfg.predecessors(BlockId::new(block)) == [BlockId::new(block - 1)]);
-        (insts.len() as u32 <= MAX_UNROLLED_INSTRUCTIONS
-            && is_straight
-            && matches!(*cfg.predecessors(header), [before, latch] if before < header && latch == last)
-            && insts.map(Value::from_u32).all(is_local))
-        .then_some(())?;
+        if insts.len() as u32 > MAX_UNROLLED_INSTRUCTIONS
+            || !is_straight
+            || !matches!(*cfg.predecessors(header), [before, latch] if before < header && latch == last)
+            || !insts.map(Value::from_u32).all(is_local)
+        {
+            return None;
+        }
         self.counted_out(self.only_test()?).filter(|&rounds| rounds <= MAX_UNROLLED_ROUNDS).map(|rounds| rounds as u8)
     }
 }

@@ -72,7 +72,8 @@ impl Setting {
 
 /// One line for each thing that a launch gives the kernel.
 pub fn describe_parameters(kernel: &Kernel) -> Vec<String> {
-    let (objects, interface) = (&kernel.body.objects, &kernel.interface);
+    let objects = &kernel.body.objects;
+    let interface = &kernel.interface;
     let mut lines = Vec::new();
     for parameter in &interface.parameters {
         let name = &objects[parameter.object].name;
@@ -133,7 +134,8 @@ fn at(span: Range<usize>) -> impl FnOnce(String) -> LaunchError {
 
 impl Binder<'_> {
     fn bind_all(&mut self) -> Result<(), LaunchError> {
-        let (kernel, launch) = (self.kernel, self.launch);
+        let kernel = self.kernel;
+        let launch = self.launch;
         let is_vulkan = kernel.interface.platform == Platform::Vulkan;
         match (&launch.args, &launch.push) {
             (Some(args), _) if is_vulkan => {
@@ -248,7 +250,8 @@ impl Binder<'_> {
         let Some(parameter) = self.kernel.interface.parameters.first() else { return Ok(()) };
         let mut values = Vec::new();
         push.get_ref().iter().for_each(|given| flatten(given.get_ref(), given.span(), &mut values));
-        let (mut bytes, mut fields) = (Bytes::default(), parameter.fields.iter());
+        let mut bytes = Bytes::default();
+        let mut fields = parameter.fields.iter();
         let wrong_count = || {
             LaunchError::new(
                 format!(

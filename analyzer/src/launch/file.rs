@@ -153,12 +153,14 @@ fn offsets(given: Spanned<Vec<u64>>) -> Result<Spanned<[u64; 3]>, LaunchError> {
 }
 
 fn binding(table: Spanned<toml::Table>, reader: &Reader) -> Result<(u32, u32, Spanned<Given>), LaunchError> {
-    let (span, mut table) = (table.span(), table.into_inner());
+    let span = table.span();
+    let mut table = table.into_inner();
     let mut number = |key: &str, default| {
         let number = table.remove(key).map_or(default, |value| value.as_integer()?.try_into().ok());
         number.ok_or_else(|| LaunchError::new(format!("a binding needs a number for `{key}`"), span.clone()))
     };
-    let (set, binding) = (number("set", Some(0))?, number("binding", None)?);
+    let set = number("set", Some(0))?;
+    let binding = number("binding", None)?;
     let given = if table.is_empty() { Ok(Given::Unknown) } else { reader.table(&table) };
     Ok((set, binding, spanned(span, given)?))
 }

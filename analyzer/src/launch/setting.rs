@@ -179,7 +179,8 @@ impl Setting {
     }
 
     fn value_within(&self, kernel: &Kernel, value: Value, depth: u32, steps: &mut u32) -> Option<u64> {
-        let (body, depth) = (&kernel.body, depth.checked_sub(1)?);
+        let body = &kernel.body;
+        let depth = depth.checked_sub(1)?;
         *steps = steps.checked_sub(1).filter(|_| body.insts[value].scope == Scope::Launch)?;
         let mut of = |operand| self.value_within(kernel, operand, depth, steps);
         match body.op(value) {

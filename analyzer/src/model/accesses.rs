@@ -101,13 +101,17 @@ impl Model<'_> {
         let guards: SmallVec<[Fact; 16]> = self.guards.facts(guards).collect();
         guards.into_iter().find_map(|fact| {
             let Fact::Guard(guard) = fact else { return None };
-            let (algebra, slack) = (&mut self.algebra, self.guards[guard].expr);
+            let algebra = &mut self.algebra;
+            let slack = self.guards[guard].expr;
             let zero = algebra.scale(slack, -1)?;
             let AtomKind::Remainder { by, premise: obligation, .. } = algebra.kind(zero)? else { return None };
             let times = by.as_constant().filter(|by| by % divisor == 0)? / divisor;
-            (algebra.remainder(dividend, by, obligation)? == zero).then_some(())?;
+            if algebra.remainder(dividend, by, obligation)? != zero {
+                return None;
+            }
             let exact = algebra.quotient(dividend, by).and_then(|whole| algebra.scale(whole, times))?;
-            let (expr, guard) = (algebra.substitute(offset.expr, atom, exact)?, self.obligations.guard(guard));
+            let expr = algebra.substitute(offset.expr, atom, exact)?;
+            let guard = self.obligations.guard(guard);
             Some(Symbol {
                 expr,
                 obligation: [obligation, guard]

@@ -22,7 +22,9 @@ pub(super) fn rounded_down(body: &Body, masked: Value) -> Option<Value> {
 
 impl Model<'_> {
     pub(crate) fn shift(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
-        let (symbol, width, is_signed) = (self.symbol(a)?, self.body.width(a), op == BinaryOp::AShr);
+        let symbol = self.symbol(a)?;
+        let width = self.body.width(a);
+        let is_signed = op == BinaryOp::AShr;
         let by = self.integer(b, false)?;
         let Some(count) = by.expr.as_constant().filter(|_| by.obligation == Obligation::NONE) else {
             return self.variable_shift(op, a, b, by);
@@ -82,19 +84,27 @@ impl Model<'_> {
         let Op::Binary(op @ (BinaryOp::UMulHigh | BinaryOp::SMulHigh), x, magic) = body.op(product) else {
             return None;
         };
-        let (magic, width) = (body.constant(magic)?, body.width(x));
+        let magic = body.constant(magic)?;
+        let width = body.width(x);
         let is_negative = op.is_signed() && signed(magic, width) < 0;
-        (added == is_negative.then_some(x) && (op.is_signed() || !is_signed)).then_some(())?;
+        if added != is_negative.then_some(x) || !op.is_signed() && is_signed {
+            return None;
+        }
         self.divided_by_reciprocal(x, magic, count, op.is_signed())
     }
 
     pub(crate) fn divided_by_reciprocal(&mut self, x: Value, magic: u64, count: u8, is_signed: bool) -> Option<Symbol> {
         let width = self.body.width(x);
-        let (power, bits) = (1_u128.checked_shl((width + count).into())?, width - u8::from(is_signed));
-        let (divisor, number) = (power.checked_div(magic.into())? + 1, self.integer(x, is_signed)?);
+        let power = 1_u128.checked_shl((width + count).into())?;
+        let bits = width - u8::from(is_signed);
+        let divisor = power.checked_div(magic.into())? + 1;
+        let number = self.integer(x, is_signed)?;
         let range = self.algebra.range(number.expr);
-        let (error, most) = (divisor.checked_mul(magic.into())? - power, range.high.min((1 << bits) - 1) as u128);
-        (range.low >= 0 && error.checked_mul(most)? < power).then_some(())?;
+        let error = divisor.checked_mul(magic.into())? - power;
+        let most = range.high.min((1 << bits) - 1) as u128;
+        if range.low < 0 || error.checked_mul(most)? >= power {
+            return None;
+        }
         Some(Symbol {
             expr: self.algebra.quotient_within(number.expr, Expr::of(divisor.try_into().ok()?), bits)?,
             ..number
@@ -103,11 +113,13 @@ impl Model<'_> {
 
     /// The upper half of a product.
     pub(crate) fn high_product(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
-        let (width, is_signed) = (self.body.width(a), op.is_signed());
+        let width = self.body.width(a);
+        let is_signed = op.is_signed();
         let magic = self.body.constant(b).filter(|&magic| !is_signed || signed(magic, width) > 0);
         magic.and_then(|magic| self.divided_by_reciprocal(a, magic, 0, is_signed)).or_else(|| {
-            let (x, y, power) =
-                (self.integer(a, is_signed)?, self.integer(b, is_signed)?, 1_i64.checked_shl(width.into())?);
+            let x = self.integer(a, is_signed)?;
+            let y = self.integer(b, is_signed)?;
+            let power = 1_i64.checked_shl(width.into())?;
             self.combined(x, y, |algebra, x, y| {
                 algebra.mul(x, y).and_then(|product| algebra.quotient(product, Expr::of(power)))
             })
@@ -124,8 +136,11 @@ impl Model<'_> {
             Op::Binary(BinaryOp::Shl, same, _) => same == power,
             _ => false,
         };
-        (body.list(list).iter().all(is_power) && body.width(power) == body.width(dividend)).then_some(())?;
-        let (quotient, power) = (self.divide(dividend, power, false, false)?, self.integer(power, false)?);
+        if !body.list(list).iter().all(is_power) || body.width(power) != body.width(dividend) {
+            return None;
+        }
+        let quotient = self.divide(dividend, power, false, false)?;
+        let power = self.integer(power, false)?;
         let is_positive = self.obligations.provable(power.expr.plus(-1)?);
         Some(Symbol { obligation: self.obligations.both(quotient.obligation, is_positive), ..quotient })
     }
@@ -136,7 +151,8 @@ impl Model<'_> {
         {
             return Some(quotient);
         }
-        let (width, counts) = (self.body.width(a), self.algebra.range(by.expr));
+        let width = self.body.width(a);
+        let counts = self.algebra.range(by.expr);
         let most = if by.obligation == Obligation::NONE { counts.high.min(width.into()) } else { width.into() };
         let power = self.algebra.atom(Atom {
             kind: AtomKind::Leaf(Leaf::PowerOfTwo { exponent: b, most: width }),
@@ -164,7 +180,9 @@ impl Model<'_> {
     }
 
     pub(crate) fn and(&mut self, value: Value, a: Value, b: Value) -> Option<Symbol> {
-        let (x, y, width) = (self.symbol(a)?, self.symbol(b)?, self.body.width(a));
+        let x = self.symbol(a)?;
+        let y = self.symbol(b)?;
+        let width = self.body.width(a);
         let (x, y) = if x.expr.as_constant().is_some() { (y, x) } else { (x, y) };
         // A mask of zero leaves nothing, under whatever obligation makes it zero.
         if y.expr == Expr::of(0) {
@@ -174,14 +192,16 @@ impl Model<'_> {
             y.expr.as_constant().filter(|_| y.obligation == Obligation::NONE).map(|bits| bits as u64 & mask(width))
         else {
             let trailing_zeros = self.algebra.trailing_zeros(x.expr).max(self.algebra.trailing_zeros(y.expr));
-            let (x, y) = (self.interpreted(x, width, false)?, self.interpreted(y, width, false)?);
+            let x = self.interpreted(x, width, false)?;
+            let y = self.interpreted(y, width, false)?;
             return self.at_most(value, x, y, trailing_zeros);
         };
         // Bits that are zero anyway may as well be kept, which can make the mask one run.
         let known_zeros = self.algebra.trailing_zeros(x.expr).min(width.into()) as u8;
         let bits =
             if known_zeros > 0 && bits >> known_zeros.min(63) & 1 == 1 { bits | mask(known_zeros) } else { bits };
-        let (low, high) = (bits.trailing_zeros().min(62) as u8, (64 - bits.leading_zeros()) as u8);
+        let low = bits.trailing_zeros().min(62) as u8;
+        let high = (64 - bits.leading_zeros()) as u8;
         if bits == 0 || (bits >> low).count_ones() != u32::from(high.saturating_sub(low)) {
             return self.some_of_bits(value, bits & self.possible_bits_of(x, width), [x.expr; 2]).map(Symbol::from);
         }
@@ -201,7 +221,8 @@ impl Model<'_> {
 
     /// An address in `object` whose low bits a mask clears or sets. How far that moves it depends on the base.
     pub(crate) fn rounded_address(&mut self, value: Value, op: BinaryOp, a: Value, object: ObjectId) -> Option<Symbol> {
-        let (address, bits) = (self.symbol(a)?, self.body.masked_bits(value)?);
+        let address = self.symbol(a)?;
+        let bits = self.body.masked_bits(value)?;
         let step = bits + 1;
         if op == BinaryOp::And && step.is_power_of_two() && self.base_zeros(object) >= step.ilog2() {
             let base = self.symbol(self.body.objects[object].base)?;
@@ -244,7 +265,9 @@ impl Model<'_> {
 
     /// `or` and `xor`, which add where no bit is set on both sides.
     pub(crate) fn or(&mut self, value: Value, op: BinaryOp, a: Value, b: Value) -> Option<Symbol> {
-        let (x, y, width) = (self.symbol(a)?, self.symbol(b)?, self.body.width(a));
+        let x = self.symbol(a)?;
+        let y = self.symbol(b)?;
+        let width = self.body.width(a);
         if op == BinaryOp::Xor && y.expr == Expr::of(-1) {
             return self.combined(y, x, |algebra, minus_one, x| algebra.sub(minus_one, x));
         }
@@ -253,7 +276,8 @@ impl Model<'_> {
             return self.combined(x, y, |algebra, x, y| algebra.add(x, y));
         }
         // Only the bits that the smaller operand can have change, and they may come out as anything.
-        let ((large, small), changed) = (if x_bits < y_bits { (y, x) } else { (x, y) }, x_bits.min(y_bits));
+        let (large, small) = if x_bits < y_bits { (y, x) } else { (x, y) };
+        let changed = x_bits.min(y_bits);
         let span = Some(mask(64 - changed.leading_zeros() as u8)).filter(|&span| span < mask(width.min(62)))?;
         let low_bits = (x_bits | y_bits) & span;
         let low = self.some_of_bits(value, low_bits, [large.expr, small.expr])?;
@@ -279,7 +303,8 @@ impl Model<'_> {
 
     /// The bits that may be set in a value.
     fn possible_bits(&self, expr: Expr, width: u8) -> u64 {
-        let (mut bits, mut may_carry) = (0, false);
+        let mut bits = 0;
+        let mut may_carry = false;
         for term in self.algebra.all_terms(expr) {
             let range = self.algebra.term_range(term);
             let top = u64::try_from(range.high)

@@ -164,7 +164,8 @@ impl Model<'_> {
 
     /// A loop may test at its top what it worked out at its bottom, and a flag may count it through one iteration.
     fn with_carried(&mut self, guards: Guards, phi: Value, truth: bool, test: TestRole) -> Guards {
-        let (guards, header) = (self.push(guards, Fact::Carried(phi, truth)), self.body.block_of(phi));
+        let guards = self.push(guards, Fact::Carried(phi, truth));
+        let header = self.body.block_of(phi);
         let slack = self.loop_at(header).first_iteration_flag(phi).and_then(|first| {
             let counter = self.counter(header)?;
             if truth == first { self.algebra.scale(counter, -1) } else { counter.plus(-1) }
@@ -251,14 +252,17 @@ impl Model<'_> {
         use BinaryOp::*;
         match self.body.op(comparison) {
             Op::Binary(op @ (Eq | Ne), a, b) if (op == Eq) == truth => {
-                let (x, y) = (self.symbol(a)?, self.symbol(b)?);
+                let x = self.symbol(a)?;
+                let y = self.symbol(b)?;
                 let is_signed = !self.is_usually_nonnegative(x.expr) || !self.is_usually_nonnegative(y.expr);
-                let (x, y) = (self.integer(a, is_signed)?, self.integer(b, is_signed)?);
+                let x = self.integer(a, is_signed)?;
+                let y = self.integer(b, is_signed)?;
                 let guards = self.with_order(guards, (x, y, 0), comparison, test)?;
                 self.with_order(guards, (y, x, 0), comparison, test)
             }
             Op::Binary(Eq | Ne, a, b) => {
-                let (x, y) = (self.symbol(a)?, self.symbol(b)?);
+                let x = self.symbol(a)?;
+                let y = self.symbol(b)?;
                 let difference = self.combined(x, y, |algebra, x, y| algebra.sub(x, y))?;
                 let nonzero = self.away_from_zero(guards, difference, test)?;
                 Some(self.with_guard(guards, nonzero, Some(comparison), test))
@@ -291,15 +295,14 @@ impl Model<'_> {
         }
         // One unsigned test `x - a < b` bounds `x` on both sides.
         if let Some(AtomKind::Wrapped { of, width, is_signed: false }) = self.algebra.kind(low.expr) {
-            let (limits, range) = (Interval::of_type(width, true), self.algebra.range(of));
+            let limits = Interval::of_type(width, true);
+            let range = self.algebra.range(of);
             let is_near = Interval::new(limits.low, Interval::of_type(width, false).high).contains(range);
             let is_small = limits.contains(self.algebra.range(high.expr)) || self.is_unlikely_to_wrap(high.expr, width);
             if is_small && (is_near || self.is_unlikely_to_wrap(of, width)) {
                 let inner = Symbol { expr: of, ..low };
-                let (inner, high) = (
-                    if is_near { inner } else { self.assumed_within(inner, limits)? },
-                    self.assumed_within(high, limits)?,
-                );
+                let inner = if is_near { inner } else { self.assumed_within(inner, limits)? };
+                let high = self.assumed_within(high, limits)?;
                 let nonnegative = self.combined(inner, high, |_, inner, _| Some(inner))?;
                 guards = self.with_guard(guards, nonnegative, Some(comparison), test);
                 guards = self.with_order(guards, (inner, high, gap), comparison, test)?;
@@ -347,7 +350,8 @@ impl Model<'_> {
             if range.low >= 0 || expr.as_constant().is_some() {
                 continue;
             }
-            let (is_loop_test, is_assumed) = (test.continues.is_some(), test.is_assumed);
+            let is_loop_test = test.continues.is_some();
+            let is_assumed = test.is_assumed;
             let guard = self.add_guard(Guard {
                 expr,
                 as_tested: slack.expr,
@@ -380,10 +384,8 @@ impl Model<'_> {
         }
         let varying = self.algebra.filter(expr, |_, term| term.coefficient % common == 0);
         let rest = self.algebra.sub(expr, varying)?;
-        let (rest, varying) = (
-            self.algebra.quotient(rest, Expr::of(common))?,
-            self.algebra.map(varying, |coefficient| Some(coefficient / common))?,
-        );
+        let rest = self.algebra.quotient(rest, Expr::of(common))?;
+        let varying = self.algebra.map(varying, |coefficient| Some(coefficient / common))?;
         self.algebra.add(rest, varying)
     }
 

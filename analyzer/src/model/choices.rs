@@ -35,7 +35,8 @@ impl Model<'_> {
 
     /// A phi that no loop comes back to.
     pub(crate) fn merge(&mut self, phi: Value, incoming: &[(Value, Edge)]) -> Option<Symbol> {
-        let (body, cfg) = (self.body, &self.kernel.cfg);
+        let body = self.body;
+        let cfg = &self.kernel.cfg;
         let bypassed = body.bypassed_division(phi).filter(|&(wide, narrow)| {
             let Edge::Flow(narrow, _) = incoming[narrow].1 else { return false };
             let [fork] = *cfg.predecessors(narrow) else { return false };
@@ -49,8 +50,12 @@ impl Model<'_> {
     }
 
     pub(crate) fn choice(&mut self, value: Value, rank: u32, incoming: &[(Value, Edge)]) -> Option<Symbol> {
-        (incoming.len() <= MAX_ARMS).then_some(())?;
-        let (base, mut arms, mut obligation) = (self.base_of(value)?, Arms::new(), Obligation::NONE);
+        if incoming.len() > MAX_ARMS {
+            return None;
+        }
+        let base = self.base_of(value)?;
+        let mut arms = Arms::new();
+        let mut obligation = Obligation::NONE;
         // A compiler leaves an arm undefined where the value is not used.
         for &(arm, edge) in incoming.iter().filter(|(arm, _)| self.body.op(*arm) != Op::Undefined) {
             let symbol = self.symbol(arm)?;
@@ -65,7 +70,8 @@ impl Model<'_> {
                 obligation: self.obligations.both(obligation, common.obligation),
             });
         }
-        let (algebra, first) = (&mut self.algebra, arms.first()?.0);
+        let algebra = &mut self.algebra;
+        let first = arms.first()?.0;
         if arms.iter().all(|arm| arm.0 == first) {
             return Some(Symbol { expr: algebra.add(base, first)?, obligation });
         }
@@ -94,7 +100,9 @@ impl Model<'_> {
         let (AtomKind::Leaf(Leaf::Counter(header)), Edge::Flow(from, to)) = (self.algebra[counter].kind, edge) else {
             return None;
         };
-        (!self.kernel.cfg.loop_contains(header, to) && self.kernel.cfg.dominates(header, from)).then_some(())?;
+        if self.kernel.cfg.loop_contains(header, to) || !self.kernel.cfg.dominates(header, from) {
+            return None;
+        }
         let count = self.final_count(header)?;
         self.combined(symbol, count, |algebra, expr, count| {
             let is_left_over =
@@ -142,8 +150,9 @@ impl Model<'_> {
             let gap = if algebra.range(gap).low < 0 { algebra.scale(gap, -1)? } else { gap };
             let is_rounding =
                 |atom| matches!(algebra[atom].kind, AtomKind::Quotient { .. } | AtomKind::Remainder { .. });
-            (algebra.range(gap).low >= 0 && algebra.atoms_of(gap).any(is_rounding) && algebra.terms(gap).len() == 1)
-                .then_some(())?;
+            if algebra.range(gap).low < 0 || !algebra.atoms_of(gap).any(is_rounding) || algebra.terms(gap).len() != 1 {
+                return None;
+            }
             let guards = self.with_edge(Guards::NONE, edge);
             let guard = self.guard_for_zero(gap, guards)?;
             let is_zero = self.obligations.guard(guard);

@@ -26,10 +26,12 @@ impl Model<'_> {
                 Some(AtomKind::Wrapped { of, width: own, .. }) if own >= width => of,
                 _ => of,
             };
-            let (factor, minus_x) = (algebra.divide_exactly(weight, by)?, algebra.scale(congruent, -1)?);
+            let factor = algebra.divide_exactly(weight, by)?;
+            let minus_x = algebra.scale(congruent, -1)?;
             let without = algebra.add_product(rest, factor, minus_x)?;
-            (algebra.terms(without).len() + algebra.terms(congruent).len() <= algebra.terms(rest).len())
-                .then_some(())?;
+            if algebra.terms(without).len() + algebra.terms(congruent).len() > algebra.terms(rest).len() {
+                return None;
+            }
             let remainder = match algebra[quotient].kind {
                 AtomKind::Truncated { .. } => self.truncated(of, by, true, width),
                 _ => algebra.remainder(of, by, Obligation::NONE),
@@ -63,7 +65,8 @@ impl Model<'_> {
         let high = algebra.atoms_of(sum).find_map(|atom| match algebra[atom].kind {
             // What the product and the power of two had in common has been cancelled.
             AtomKind::Quotient { of: product, by, .. } if !algebra.is_formula(product) => {
-                let (scale, by) = (scale?, by.as_constant()?);
+                let scale = scale?;
+                let by = by.as_constant()?;
                 (by > 1 << 16 && scale % by == 0).then_some((atom, product, scale / by))
             }
             _ => None,
@@ -89,14 +92,17 @@ impl Model<'_> {
     }
 
     fn truncated(&mut self, of: Expr, by: Expr, is_remainder: bool, width: u8) -> Option<Expr> {
-        let (dividends, divisors) = (self.algebra.range(of), self.algebra.range(by));
+        let dividends = self.algebra.range(of);
+        let divisors = self.algebra.range(by);
         let most = if is_remainder { divisors.magnitude() - 1 } else { dividends.magnitude() / divisors.low.max(1) };
         let range = Interval::new(-most.max(0), most.max(0)).within(Interval::of_type(width, true));
         self.algebra.derived(AtomKind::Truncated { of, by, is_remainder }, range, 0, [of, by])
     }
 
     pub(crate) fn divide(&mut self, a: Value, b: Value, is_signed: bool, is_remainder: bool) -> Option<Symbol> {
-        let (mut x, mut y, width) = (self.dividend(a, is_signed)?, self.integer(b, is_signed)?, self.body.width(a));
+        let mut x = self.dividend(a, is_signed)?;
+        let mut y = self.integer(b, is_signed)?;
+        let width = self.body.width(a);
         if is_signed && !(self.is_usually_nonnegative(x.expr) && self.is_usually_nonnegative(y.expr)) {
             return Some(Symbol {
                 expr: self.truncated(x.expr, y.expr, is_remainder, width)?,

@@ -182,7 +182,8 @@ impl Model<'_> {
         if let Some(&known) = self.guards.relevant.get(&key) {
             return known;
         }
-        let (mut reach, mut before) = (key.1, !key.1);
+        let mut reach = key.1;
+        let mut before = !key.1;
         while std::mem::replace(&mut before, reach) != reach {
             for node in self.guards.ancestors(guards).take(4 * MAX_RELEVANT) {
                 reach |= if node.marks.limits & reach != 0 { node.marks.reach } else { 0 };
@@ -219,7 +220,8 @@ impl Model<'_> {
 
     /// The atoms that a guard can eliminate. A later atom helps only if it stands on the other side, as `s` does in `t < s`.
     fn limited_by(&self, guard: &Guard) -> u64 {
-        let (algebra, lead) = (&self.algebra, self.algebra.lead(guard.expr));
+        let algebra = &self.algebra;
+        let lead = self.algebra.lead(guard.expr);
         let last = |sign: i64| {
             let terms = algebra.terms(guard.expr).iter().filter(|term| term.coefficient.signum() == sign);
             terms.flat_map(|term| term.monomial.atoms()).max_by_key(|&atom| algebra.order(atom))
@@ -251,7 +253,9 @@ impl Model<'_> {
     /// `guards`, and those of `other` that are not among them and that `keep` accepts.
     pub(crate) fn merged(&mut self, guards: Guards, other: Guards, keep: impl Fn(&Self, Fact) -> bool) -> Guards {
         // A node is made after its parent, so the larger number is never the ancestor.
-        let (mut own, mut theirs, mut facts) = (guards, other, SmallVec::<[Fact; 16]>::new());
+        let mut own = guards;
+        let mut theirs = other;
+        let mut facts = SmallVec::<[Fact; 16]>::new();
         for _ in 0..2 * MAX_SEARCHED {
             match (self.guards.node(own), self.guards.node(theirs)) {
                 (Some(node), Some(_)) if own.0 > theirs.0 => own = node.parent,

@@ -35,7 +35,8 @@ impl<'a> Model<'a> {
         if let (Some(start), Some(steps)) = (start, steps)
             && steps.iter().all(|step| *step == steps[0])
         {
-            let (counter, step) = (self.counter(header)?, self.reduced(steps[0], self.body.width(phi))?);
+            let counter = self.counter(header)?;
+            let step = self.reduced(steps[0], self.body.width(phi))?;
             return self.combined(start, step, |algebra, start, step| algebra.add_product(start, step, counter));
         }
         let scaled = start
@@ -46,7 +47,8 @@ impl<'a> Model<'a> {
 
     /// How many times a loop has gone round.
     pub(crate) fn counter(&mut self, header: BlockId) -> Option<Expr> {
-        let (kind, traits) = (AtomKind::Leaf(Leaf::Counter(header)), Traits::VARYING | Traits::COUNTER);
+        let kind = AtomKind::Leaf(Leaf::Counter(header));
+        let traits = Traits::VARYING | Traits::COUNTER;
         if let Some(known) = self.algebra.known_atom(kind) {
             return Some(known);
         }
@@ -76,7 +78,8 @@ impl<'a> Model<'a> {
             return Some(Expr::of(count).into());
         }
         let Op::Binary(op @ (BinaryOp::Eq | BinaryOp::Ne), a, b) = self.body.op(test) else { return None };
-        let (a, b) = (self.symbol(a).filter(|_| (op == BinaryOp::Ne) == stays)?, self.symbol(b)?);
+        let a = self.symbol(a).filter(|_| (op == BinaryOp::Ne) == stays)?;
+        let b = self.symbol(b)?;
         let difference = self.combined(a, b, |algebra, a, b| algebra.sub(a, b))?;
         let (count, step) = self.landing(header, difference.expr)?;
         // A distance past the range of its type would come to zero early.
@@ -103,7 +106,8 @@ impl<'a> Model<'a> {
             .divide_exactly(first, Expr::of(step))
             .or(whole)
             .or_else(|| is_multiple.then(|| self.algebra.quotient(first, Expr::of(step)))?)?;
-        let (starts_before, entry) = (self.obligations.nonnegative(count), self.guards_of(header));
+        let starts_before = self.obligations.nonnegative(count);
+        let entry = self.guards_of(header);
         Some((Symbol { expr: count, obligation: self.obligations.under(starts_before, entry) }, step))
     }
 
@@ -116,8 +120,11 @@ impl<'a> Model<'a> {
             Op::Unary(UnaryOp::AsPointer, a) => self.step(phi, header, a, budget),
             Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b) => {
                 let (moving, fixed) = if self.is_invariant(b, header, budget) { (a, b) } else { (b, a) };
-                (fixed == b || op == BinaryOp::Add && self.is_invariant(a, header, budget)).then_some(())?;
-                let (step, fixed) = (self.step(phi, header, moving, budget)?, self.symbol(fixed)?);
+                if fixed != b && (op != BinaryOp::Add || !self.is_invariant(a, header, budget)) {
+                    return None;
+                }
+                let step = self.step(phi, header, moving, budget)?;
+                let fixed = self.symbol(fixed)?;
                 self.combined(step, fixed, |algebra, step, fixed| {
                     algebra.add_scaled(step, fixed, if op == BinaryOp::Add { 1 } else { -1 })
                 })
@@ -162,7 +169,9 @@ impl<'a> Model<'a> {
     /// Whether `value` lies between 0 and `phi` when that does, and if so whether it is read as signed on the way.
     fn shrinks(&self, phi: Value, value: Value, depth: u32) -> Option<bool> {
         use BinaryOp::*;
-        let (body, width, depth) = (self.body, self.body.width(phi), depth.checked_sub(1)?);
+        let body = self.body;
+        let width = self.body.width(phi);
+        let depth = depth.checked_sub(1)?;
         // The value that is halved: a signed halving adds the sign bit first, and one that rounds up adds 1.
         let halved = |half| {
             let Op::Binary(op @ (LShr | AShr | UDiv | SDiv), operand, by) = body.op(half) else { return None };
@@ -192,7 +201,9 @@ impl<'a> Model<'a> {
 
     /// The bits that a value can have, where all that a loop does to it is to toggle or mask them.
     fn toggled_bits(&self, phi: Value) -> Option<u64> {
-        let (body, mut bits, mut most) = (self.body, 0, u64::MAX);
+        let body = self.body;
+        let mut bits = 0;
+        let mut most = u64::MAX;
         let mut web: SmallVec<[Value; 16]> = SmallVec::from_slice(&[phi]);
         for index in 0..MAX_STEP_SEARCH as usize / 4 {
             let Some(&value) = web.get(index) else { return Some(bits).filter(|&bits| bits <= most) };
@@ -226,13 +237,16 @@ impl<'a> Model<'a> {
     /// A value that is halved or doubled, or the like, in each iteration.
     fn scaled(&mut self, phi: Value, header: BlockId, start: Symbol, next: Value) -> Option<Symbol> {
         use BinaryOp::*;
-        let (body, width) = (self.body, self.body.width(phi));
+        let body = self.body;
+        let width = self.body.width(phi);
         if let Some(is_signed) = self.shrinks(phi, next, 4) {
             let number = self.interpreted(start, width, is_signed)?;
             return self.is_usually_nonnegative(number.expr).then(|| self.shrinking(phi, start, is_signed))?;
         }
         let Op::Binary(op, operand, by) = body.op(next) else { return None };
-        (matches!(op, Shl | Mul | Add) && operand == phi && start.obligation == Obligation::NONE).then_some(())?;
+        if !matches!(op, Shl | Mul | Add) || operand != phi || start.obligation != Obligation::NONE {
+            return None;
+        }
         let first = start.expr.as_constant().filter(|&first| first > 0)? as u64;
         let grow = |current: u64| op.apply(current, if by == phi { current } else { body.constant(by)? }, width);
         let last = self
@@ -240,7 +254,8 @@ impl<'a> Model<'a> {
             .tests()
             .into_iter()
             .find_map(|test| self.last_of_growing([phi, next], header, first, &grow, test))?;
-        let (range, trailing_zeros) = (Interval::new(first, last.max(first + 1)), first.trailing_zeros() as u8);
+        let range = Interval::new(first, last.max(first + 1));
+        let trailing_zeros = first.trailing_zeros() as u8;
         let atom = Atom {
             kind: AtomKind::Leaf(Leaf::Carried { phi, is_signed: false }),
             range,
@@ -280,16 +295,20 @@ impl<'a> Model<'a> {
         let (Op::Binary(op, a, b), width) = (self.body.op(test), self.body.width(phi)) else { return None };
         let is_first = a == phi || a == next;
         let (tested, limit) = if is_first { (a, b) } else { (b, a) };
-        ((tested == phi || tested == next)
-            && op.is_comparison()
-            && !op.is_float()
-            && self.is_invariant(limit, header, &mut { MAX_STEP_SEARCH }))
-        .then_some(())?;
+        if tested != phi && tested != next
+            || !op.is_comparison()
+            || op.is_float()
+            || !self.is_invariant(limit, header, &mut { MAX_STEP_SEARCH })
+        {
+            return None;
+        }
         let limit = self.integer(limit, op.is_signed()).filter(|limit| limit.obligation == Obligation::NONE)?;
         // A larger limit must keep the loop going for longer.
-        (limit.expr.as_constant().is_some() || !matches!(op, BinaryOp::Eq | BinaryOp::Ne) && is_first == stays)
-            .then_some(())?;
-        let (limit, mut current) = (self.algebra.range(limit.expr).high as u64 & mask(width), first);
+        if limit.expr.as_constant().is_none() && (matches!(op, BinaryOp::Eq | BinaryOp::Ne) || is_first != stays) {
+            return None;
+        }
+        let limit = self.algebra.range(limit.expr).high as u64 & mask(width);
+        let mut current = first;
         loop {
             let following =
                 grow(current).filter(|&following| following > current && current < 1 << (width / 2 + width / 4))?;
@@ -339,7 +358,8 @@ impl<'a> Model<'a> {
         };
         let is_signed = self.loop_at(header).tests().iter().any(has_signed_test) && self.body.width(phi) > 1;
         let toggled = self.toggled_bits(phi).filter(|&bits| bits < 1 << 16).map(|bits| Interval::new(0, bits.max(1)));
-        let (base, range) = (self.base_of(phi)?, toggled.unwrap_or(Interval::of_type(self.body.width(phi), is_signed)));
+        let base = self.base_of(phi)?;
+        let range = toggled.unwrap_or(Interval::of_type(self.body.width(phi), is_signed));
         let traits =
             Traits::VARYING | Traits::COUNTER | if self.is_stepped(phi) { Traits::empty() } else { Traits::FULL_RANGE };
         let atom = self.algebra.atom(Atom {

@@ -77,7 +77,8 @@ impl Model<'_> {
     }
 
     fn compute(&mut self, value: Value) -> Option<Symbol> {
-        let (op, width) = (self.body.op(value), self.body.width(value));
+        let op = self.body.op(value);
+        let width = self.body.width(value);
         let is_given = self.body.insts[value].scope == Scope::Launch;
         if let Some(bits) = is_given.then(|| self.known(value)).flatten() {
             return Some(Expr::of(signed(bits, width.max(2))).into());
@@ -158,7 +159,8 @@ impl Model<'_> {
         let width = self.body.width(a);
         match op {
             Add | Sub | Mul => {
-                let (x, y) = (self.symbol(a)?, self.symbol(b)?);
+                let x = self.symbol(a)?;
+                let y = self.symbol(b)?;
                 let apply = |algebra: &mut Algebra<Leaf>, x, y| match op {
                     Mul => algebra.mul(x, y),
                     _ => algebra.add_scaled(x, y, if op == Add { 1 } else { -1 }),
@@ -166,7 +168,8 @@ impl Model<'_> {
                 let may_wrap_up = self.body.insts[value].scope != Scope::Launch && self.kernel.origin(value).is_none();
                 let result = self.combined(x, y, |algebra, x, y| {
                     apply(algebra, x, y).or_else(|| {
-                        let (x, y) = (algebra.as_one_atom(x).filter(|_| may_wrap_up)?, algebra.as_one_atom(y)?);
+                        let x = algebra.as_one_atom(x).filter(|_| may_wrap_up)?;
+                        let y = algebra.as_one_atom(y)?;
                         apply(algebra, x, y)
                     })
                 })?;
@@ -184,7 +187,8 @@ impl Model<'_> {
             UMin | UMax | SMin | SMax => self.extreme(a, b, op.is_signed(), matches!(op, UMin | SMin)),
             UMulHigh | SMulHigh => self.high_product(op, a, b),
             Concat => {
-                let (low, high) = (self.integer(a, false)?, self.symbol(b)?);
+                let low = self.integer(a, false)?;
+                let high = self.symbol(b)?;
                 self.combined(low, high, |algebra, low, high| {
                     algebra.add_scaled(low, high, 1_i64.checked_shl(width.into())?)
                 })
@@ -198,7 +202,8 @@ impl Model<'_> {
     }
 
     pub(crate) fn extreme(&mut self, a: Value, b: Value, is_signed: bool, is_min: bool) -> Option<Symbol> {
-        let (x, y) = (self.integer(a, is_signed)?, self.integer(b, is_signed)?);
+        let x = self.integer(a, is_signed)?;
+        let y = self.integer(b, is_signed)?;
         self.combined(x, y, |algebra, x, y| algebra.extreme(x, y, is_min))
     }
 }

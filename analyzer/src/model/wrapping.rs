@@ -22,7 +22,8 @@ impl Model<'_> {
 
     /// An address that was held in fewer bits keeps its base.
     pub(super) fn extended(&mut self, value: Value, is_signed: bool) -> Option<Symbol> {
-        let (symbol, width) = (self.symbol(value)?, self.body.width(value));
+        let symbol = self.symbol(value)?;
+        let width = self.body.width(value);
         let declared = self
             .kernel
             .origin(value)
@@ -44,7 +45,8 @@ impl Model<'_> {
 
     /// The same for a dividend. One that gives a loop's trip count is taken not to be negative.
     pub(crate) fn dividend(&mut self, value: Value, is_signed: bool) -> Option<Symbol> {
-        let (symbol, width) = (self.symbol(value)?, self.body.width(value));
+        let symbol = self.symbol(value)?;
+        let width = self.body.width(value);
         let is_complement = |part| matches!(self.body.op(part), Op::Binary(BinaryOp::Xor, ..));
         let is_distance =
             !is_signed && self.algebra.is_distance(symbol.expr) && self.is_unlikely_to_wrap(symbol.expr, width);
@@ -57,7 +59,9 @@ impl Model<'_> {
 
     /// Where only an enormous launch would make the value wrap, that it does not is an obligation.
     pub(crate) fn interpreted(&mut self, symbol: Symbol, width: u8, is_signed: bool) -> Option<Symbol> {
-        let (limits, range, expr) = (Interval::of_type(width, is_signed), self.algebra.range(symbol.expr), symbol.expr);
+        let limits = Interval::of_type(width, is_signed);
+        let range = self.algebra.range(symbol.expr);
+        let expr = symbol.expr;
         if limits.contains(range) {
             return Some(symbol);
         }
@@ -72,8 +76,8 @@ impl Model<'_> {
         }
         let kind = AtomKind::Wrapped { of: expr, width, is_signed };
         let traits = self.algebra.traits(expr) | Traits::FULL_RANGE;
-        let (trailing_zeros, rank) =
-            (self.algebra.trailing_zeros(expr).min(width.into()) as u8, self.algebra.rank(expr));
+        let trailing_zeros = self.algebra.trailing_zeros(expr).min(width.into()) as u8;
+        let rank = self.algebra.rank(expr);
         Some(Symbol { expr: self.algebra.atom(Atom { kind, range: limits, trailing_zeros, traits, rank })?, ..symbol })
     }
 

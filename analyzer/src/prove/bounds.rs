@@ -76,7 +76,8 @@ impl Prover<'_> {
         let Some(lead) = self.model.algebra.lead(open) else {
             return Some(Bound { formula: expr, obligation: Obligation::NONE });
         };
-        let (fixed, scale) = (self.model.algebra.sub(expr, open)?, self.model.algebra.content(open));
+        let fixed = self.model.algebra.sub(expr, open)?;
+        let scale = self.model.algebra.content(open);
         let open =
             if scale == 1 { open } else { self.model.algebra.map(open, |coefficient| Some(coefficient / scale))? };
         let guards = self.model.relevant(guards, open);
@@ -112,7 +113,8 @@ impl Prover<'_> {
     /// No guard can tie the index that a stride multiplies to the rest, so each has a bound of its own that many share.
     fn by_stride(&mut self, whole: Expr, stride: AtomId, guards: Guards, aim: Aim) -> Option<Bound> {
         let (index, rest) = self.model.algebra.split(whole, stride);
-        let (index, rest) = (self.upper(index, guards, aim)?, self.upper(rest, guards, aim)?);
+        let index = self.upper(index, guards, aim)?;
+        let rest = self.upper(rest, guards, aim)?;
         let stride = self.model.algebra.of_atom(stride);
         let formula = self.model.algebra.add_product(rest.formula, index.formula, stride)?;
         Some(Bound { formula, obligation: self.model.obligations.both(index.obligation, rest.obligation) })
@@ -163,7 +165,8 @@ impl Prover<'_> {
                 if growing == Expr::of(0) || self.model.algebra[atom].range.low < 0 {
                     obligation = self.require(cofactor, guards)?;
                 } else {
-                    let (other, atom) = (self.model.algebra.sub(cofactor, growing)?, self.model.algebra.of_atom(atom));
+                    let other = self.model.algebra.sub(cofactor, growing)?;
+                    let atom = self.model.algebra.of_atom(atom);
                     (cofactor, rest) = (growing, self.model.algebra.add_product(rest, other, atom)?);
                 }
                 1
@@ -175,7 +178,8 @@ impl Prover<'_> {
         };
         let goal = Goal { whole, rest, weight: if sign > 0 { cofactor } else { negated }, sign, atom, guards, aim };
 
-        let (mut best, mut is_final) = (None, false);
+        let mut best = None;
+        let mut is_final = false;
         for guard in self.usable_guards(goal) {
             let bound = self.by_guard(goal, guard);
             is_final |= bound.is_some_and(|bound| self.leaves_nothing_to_gain(goal, guard, bound));
@@ -214,7 +218,9 @@ impl Prover<'_> {
         let own = algebra.remainder(dividend, by, obligation)?;
         let (weight, rest) = algebra.split(whole, remainder);
         let (quotient_weight, rest) = algebra.split(rest, quotient);
-        (algebra.as_atom(own) == Some(remainder) && algebra.mul(weight, by)? == quotient_weight).then_some(())?;
+        if algebra.as_atom(own) != Some(remainder) || algebra.mul(weight, by)? != quotient_weight {
+            return None;
+        }
         Some(Symbol { expr: algebra.add_product(rest, weight, dividend)?, obligation })
     }
 
@@ -336,7 +342,9 @@ impl Prover<'_> {
                 .and_then(|next| self.upper(next, goal.guards, goal.aim))?,
             None => {
                 // With a product of unknowns as its divisor, a guard limits the atom only if that is not zero.
-                (!guard.is_assumed).then_some(())?;
+                if guard.is_assumed {
+                    return None;
+                }
                 let is_positive = self
                     .model
                     .algebra

@@ -188,7 +188,8 @@ impl Prover<'_> {
     }
 
     fn by_truncated(&mut self, goal: Goal, of: Expr, by: Expr, is_remainder: bool) -> Option<Bound> {
-        let (dividend, divisor) = (self.require(of, goal.guards), self.require(by, goal.guards)?);
+        let dividend = self.require(of, goal.guards);
+        let divisor = self.require(by, goal.guards)?;
         let value = match (dividend, is_remainder) {
             (Some(_), true) => self.model.algebra.remainder(of, by, Obligation::NONE),
             (Some(_), false) => self.model.algebra.quotient(of, by),
@@ -201,8 +202,8 @@ impl Prover<'_> {
                 .quotient(of, by)
                 .and_then(|floor| self.model.algebra.extreme(floor, Expr::of(0), false)),
         }?;
-        let (bound, obligation) =
-            (self.replaced(goal, value)?, self.model.obligations.both(dividend.unwrap_or_default(), divisor));
+        let bound = self.replaced(goal, value)?;
+        let obligation = self.model.obligations.both(dividend.unwrap_or_default(), divisor);
         Some(self.resting_on(bound, obligation))
     }
 
@@ -210,7 +211,8 @@ impl Prover<'_> {
     fn by_unwrapping(&mut self, goal: Goal, of: Expr, limits: Interval) -> Option<Bound> {
         let [low, high] = [limits.low, limits.high].map(|limit| limit.clamp(-(1 << 62), 1 << 62) as i64);
         let slack = if goal.sign > 0 { of.plus(-low) } else { self.model.algebra.sub(Expr::of(high), of) }?;
-        let (obligation, bound) = (self.require(slack, goal.guards)?, self.replaced(goal, of)?);
+        let obligation = self.require(slack, goal.guards)?;
+        let bound = self.replaced(goal, of)?;
         let obligation = self.model.obligations.no_wrap(obligation);
         Some(self.resting_on(bound, obligation))
     }
@@ -219,7 +221,8 @@ impl Prover<'_> {
         let mut worst = None;
         for (arm, edge) in self.model.arms.get(&value)?.clone() {
             let next = self.model.algebra.substitute(goal.whole, goal.atom, arm)?;
-            let (next, guards) = (self.model.on_edge(next, edge)?, self.model.with_edge(goal.guards, edge));
+            let next = self.model.on_edge(next, edge)?;
+            let guards = self.model.with_edge(goal.guards, edge);
             let bound = self.upper(next, guards, goal.aim)?;
             worst = Some(worst.map_or(Some(bound), |worst| self.greater(worst, bound))?);
         }

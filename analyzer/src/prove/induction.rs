@@ -11,8 +11,11 @@ use crate::model::{Edge, Fact, Guards, Leaf, Model, Obligation, Symbol};
 impl Prover<'_> {
     /// The guards of the iteration before, with those of `goal` that do not change inside the loop.
     fn previous_iteration(&mut self, goal: Goal, latch: BlockId, header: BlockId) -> Option<Guards> {
-        (!self.model.guards.facts(goal.guards).any(|fact| fact == Fact::Previous(goal.atom))).then_some(())?;
-        let (on_edge, rank) = (self.model.guards_of_edge(latch, header), self.model.counter_rank(header));
+        if self.model.guards.facts(goal.guards).any(|fact| fact == Fact::Previous(goal.atom)) {
+            return None;
+        }
+        let on_edge = self.model.guards_of_edge(latch, header);
+        let rank = self.model.counter_rank(header);
         let is_invariant = |model: &Model, fact| match fact {
             Fact::Guard(guard) => model.algebra.rank(model.guards[guard].expr) < rank,
             Fact::Carried(phi, _) => model.kernel.body.block_of(phi) < header,
@@ -46,12 +49,11 @@ impl Prover<'_> {
     /// A counter is 0, or one more than in an iteration that went on.
     pub(super) fn by_induction(&mut self, goal: Goal, header: BlockId) -> Option<Bound> {
         let following = self.model.algebra.of_atom(goal.atom).plus(1)?;
-        let (first, later) = (
-            self.model.algebra.substitute(goal.whole, goal.atom, Expr::of(0))?,
-            self.model.algebra.substitute(goal.whole, goal.atom, following)?,
-        );
+        let first = self.model.algebra.substitute(goal.whole, goal.atom, Expr::of(0))?;
+        let later = self.model.algebra.substitute(goal.whole, goal.atom, following)?;
         // A loop may go round only if its counter wraps.
-        let (mut worst, mut never) = (None, Obligation::NONE);
+        let mut worst = None;
+        let mut never = Obligation::NONE;
         for latch in self.kernel.cfg.latches(header) {
             let guards = self.previous_iteration(goal, latch, header)?;
             let impossible = self.model.guards.facts(guards).find_map(|fact| match fact {
@@ -106,13 +108,15 @@ impl Prover<'_> {
             let bound = self.resting_under(bound, number.obligation, guards);
             worst = Some(worst.map_or(Some(bound), |worst| self.greater(worst, bound))?);
         }
-        let (own, bound) = (worst?, self.limited(goal, worst?.formula)?);
+        let own = worst?;
+        let bound = self.limited(goal, worst?.formula)?;
         Some(self.resting_on(bound, own.obligation))
     }
 
     /// What an operand of a carried phi makes its atom.
     fn carried_number(&mut self, phi: Value, arm: Value, is_signed: bool) -> Option<Symbol> {
-        let (arm, base) = (self.model.symbol(arm)?, self.model.base_of(phi)?);
+        let arm = self.model.symbol(arm)?;
+        let base = self.model.base_of(phi)?;
         let offset = Symbol { expr: self.model.algebra.sub(arm.expr, base)?, ..arm };
         self.model.interpreted(offset, self.body.width(phi), is_signed)
     }
@@ -127,7 +131,8 @@ impl Prover<'_> {
         [start, zero].into_iter().flatten().find_map(|limit| {
             let slack =
                 self.model.algebra.sub(limit.expr, atom).and_then(|gap| self.model.algebra.scale(gap, goal.sign))?;
-            let (obligation, bound) = (self.invariant(slack)?, self.replaced(goal, limit.expr)?);
+            let obligation = self.invariant(slack)?;
+            let bound = self.replaced(goal, limit.expr)?;
             Some(self.resting_on(bound, obligation))
         })
     }
@@ -142,14 +147,13 @@ impl Prover<'_> {
     fn induct(&mut self, slack: Expr, atom: AtomId, phi: Value, is_signed: bool) -> Option<Obligation> {
         let (header, incoming) = self.model.incoming(phi);
         let rank = self.model.counter_rank(header);
-        self.model
-            .algebra
-            .atoms_of(slack)
-            .all(|other| other == atom || self.model.algebra[other].rank < rank)
-            .then_some(())?;
+        if !self.model.algebra.atoms_of(slack).all(|other| other == atom || self.model.algebra[other].rank < rank) {
+            return None;
+        }
         incoming.into_iter().try_fold(Obligation::NONE, |all, (arm, edge)| {
             let Edge::Flow(from, _) = edge else { return None };
-            let (number, guards) = (self.carried_number(phi, arm, is_signed)?, self.model.guards_of_edge(from, header));
+            let number = self.carried_number(phi, arm, is_signed)?;
+            let guards = self.model.guards_of_edge(from, header);
             let guards = if from < header { guards } else { self.model.supposing(guards, slack) };
             let arriving = self.model.algebra.substitute(slack, atom, number.expr)?;
             let proof = self.require_directly(arriving, guards)?;

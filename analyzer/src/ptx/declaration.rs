@@ -39,7 +39,8 @@ impl<'a> Declaration<'a> {
             is_exported: false,
             family: None,
         };
-        let (mut vector, mut describes_pointee) = (1, false);
+        let mut vector = 1;
+        let mut describes_pointee = false;
         while cursor.peek() == Some(b'.') {
             for directive in cursor.opcode().split(|&byte| byte == b'.') {
                 match directive {

@@ -153,7 +153,8 @@ impl<'a> PtxModule<'a> {
 
     fn function(&mut self, cursor: &mut Cursor<'a>, is_kernel: bool, is_visible: bool) -> Result<(), &'static str> {
         let results = Declaration::parse_list(cursor);
-        let (name, parameters) = (cursor.word(), Declaration::parse_list(cursor));
+        let name = cursor.word();
+        let parameters = Declaration::parse_list(cursor);
         let mut function = Function {
             name,
             parameters,

@@ -276,7 +276,8 @@ impl<'a> Parser<'a, '_> {
         } else if declaration.size != Some(declaration.element.bytes().into()) {
             Binding::Vector
         } else {
-            let (first, count) = (self.code.registers.len(), declaration.family.unwrap_or(1));
+            let first = self.code.registers.len();
+            let count = declaration.family.unwrap_or(1);
             if first + count as usize > MAX_REGISTERS {
                 return Err(Incomplete::TooLarge);
             }
@@ -470,7 +471,8 @@ impl<'a> Parser<'a, '_> {
         if matches!(self.cursor.peek(), Some(b'-' | b'0'..=b'9')) {
             return self.cursor.number().map_or(Operand::Other(&[]), Operand::Number);
         }
-        let (is_negated, name) = (self.cursor.eat(b'!'), self.cursor.word());
+        let is_negated = self.cursor.eat(b'!');
+        let name = self.cursor.word();
         self.cursor.at += usize::from(name.is_empty() && !is_negated);
         match self.resolve(name) {
             Operand::Register(register) if is_negated => Operand::Not(register),

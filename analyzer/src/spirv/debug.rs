@@ -54,7 +54,8 @@ impl SpirvModule<'_> {
         let Some(blocks) = self.functions.get(function).filter(|blocks| blocks.start < blocks_before) else {
             return self.declaration_line(position).into_iter().collect();
         };
-        let (mut line, mut inlined_at) = (None, 0);
+        let mut line = None;
+        let mut inlined_at = 0;
         for inst in Instruction::all_from(&self.words, self.blocks[blocks.start as usize].label)
             .take_while(|inst| inst.position < position)
         {

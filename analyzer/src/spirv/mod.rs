@@ -170,8 +170,10 @@ impl<'a> SpirvModule<'a> {
 
     /// The one pass over all instructions. Returns the ids of the types, and of the functions that must exist.
     fn index(&mut self, words: &[u32]) -> Result<(Vec<u32>, Vec<u32>), ReadError> {
-        let (mut type_ids, mut called) = (Vec::new(), Vec::new());
-        let (mut position, mut in_function) = (HEADER_WORDS as u32, false);
+        let mut type_ids = Vec::new();
+        let mut called = Vec::new();
+        let mut position = HEADER_WORDS as u32;
+        let mut in_function = false;
         while (position as usize) < words.len() {
             let inst = Instruction::at(words, position).ok_or_else(|| match words[position as usize] >> 16 {
                 0 => damaged(position, "an instruction has no length"),
@@ -399,7 +401,8 @@ impl<'a> SpirvModule<'a> {
 
     /// The function of an entry point, and all that it calls.
     pub fn reachable_functions(&self, entry: usize) -> rustc_hash::FxHashSet<u32> {
-        let (mut reached, mut pending) = (rustc_hash::FxHashSet::default(), vec![self.entry_point(entry).word(1)]);
+        let mut reached = rustc_hash::FxHashSet::default();
+        let mut pending = vec![self.entry_point(entry).word(1)];
         while let Some(function) = pending.pop() {
             if reached.insert(function) {
                 let calls = self.function_body(function).filter(|inst| inst.is(Op::FunctionCall));

@@ -114,7 +114,8 @@ impl SpirvModule<'_> {
     /// The shape of a type, measured or not.
     fn declared_type(&self, id: u32) -> Type<'static> {
         let inst = self.definition(id);
-        let (first, second) = (inst.word(1), inst.word(2));
+        let first = inst.word(1);
+        let second = inst.word(2);
         match inst.op() {
             Some(Op::TypeVoid) => Type::Void,
             Some(Op::TypeBool) => Type::Bool,

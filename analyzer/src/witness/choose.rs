@@ -43,7 +43,8 @@ impl Setting {
 
     /// With one workgroup, a buffer for each pointer, and `integer` for each integer argument, where none is stated.
     pub fn with_arguments(&self, kernel: &Kernel, integer: u64) -> Self {
-        let (mut setting, body) = (self.clone(), &kernel.body);
+        let mut setting = self.clone();
+        let body = &kernel.body;
         setting.groups.get_or_insert([1; 3]);
         setting.arguments.resize(body.objects.len());
         let mut inputs = kernel.inputs().to_vec();

@@ -37,7 +37,8 @@ barrier counts in Vulkan and OpenCL; in PTX, threads that exit without meeting a
 };
 
 pub fn check(scan: &mut Scan) {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let is_strict =
         |&(barrier, _): &(Value, _)| matches!(body.op(barrier), Op::Barrier(BarrierKind::Workgroup { .. }, _));
     let mut blocks = kernel.barriers().filter(is_strict).map(|(_, block)| block).peekable();
@@ -88,7 +89,8 @@ fn first_fault<'r>(scan: &Scan, run: &'r Run) -> Option<(Value, &'r Divergence)>
 
 /// Whether the workgroup may be meant to lie along other axes than these, as when each row has a workgroup of its own.
 fn may_be_one_wide(scan: &Scan, axes: u8) -> bool {
-    let (kernel, sides) = (scan.kernel, scan.shapes.sizes[0]);
+    let kernel = scan.kernel;
+    let sides = scan.shapes.sizes[0];
     let shared = scan.accesses().filter(|&access| kernel.space(access) == Space::Workgroup);
     let addresses = shared.map(|access| kernel.body.accesses[access].address);
     (0..3).any(|axis| sides[axis] > 1 && axes >> axis & 1 == 0)
@@ -96,7 +98,8 @@ fn may_be_one_wide(scan: &Scan, axes: u8) -> bool {
 }
 
 fn report(scan: &mut Scan, slice: &Slice, seen: &Observation, barrier: Value, divergence: &Divergence) -> Option<()> {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let parted_axes = (0..3)
         .filter(|&axis| divergence.arrives[axis] != divergence.absent[axis])
         .fold(0, |bits, axis| bits | 1 << axis);

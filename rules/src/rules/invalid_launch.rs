@@ -111,7 +111,8 @@ fn shrunk(mut size: [u32; 3], most: u64, sides: [u32; 3]) -> [u32; 3] {
 }
 
 fn check_against_kernel(scan: &mut Scan, launch: &Launch) {
-    let (kernel, required) = (scan.kernel, scan.stated.required_size(scan.kernel));
+    let kernel = scan.kernel;
+    let required = scan.stated.required_size(scan.kernel);
     if let Some((asked, required)) = launch.workgroup.zip(required).filter(|(asked, required)| asked != required) {
         let message =
             format!("the launch asks for workgroups of {}, and the kernel requires {}", size(asked), size(required));
@@ -169,7 +170,8 @@ fn stated_or_default<T>(scan: &Scan, over: impl Fn(&Setting) -> Option<T>) -> Op
 }
 
 fn check_sizes(scan: &mut Scan, target: &Target) {
-    let (most, sides) = (target.max_workgroup.unwrap_or(u32::MAX), target.max_workgroup_sides.unwrap_or([u32::MAX; 3]));
+    let most = target.max_workgroup.unwrap_or(u32::MAX);
+    let sides = target.max_workgroup_sides.unwrap_or([u32::MAX; 3]);
     let is_limited = target.max_workgroup.is_some() || target.max_workgroup_sides.is_some();
     let over = |setting: &Setting| {
         setting

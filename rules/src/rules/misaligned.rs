@@ -67,7 +67,8 @@ kernel's accesses together. Otherwise the alignment of a pointer is a clause of 
 pub fn suspects(scan: &Scan) -> Vec<AccessId> {
     let body = &scan.kernel.body;
     let is_suspect = |&access: &AccessId| {
-        let (assessment, alignment) = (scan.assessment(access), body.accesses[access].alignment);
+        let assessment = scan.assessment(access);
+        let alignment = body.accesses[access].alignment;
         match (&assessment.alignment, assessment.offset) {
             (Outcome::Proved, _) => false,
             (Outcome::Unknown(_), offset) => {
@@ -136,7 +137,8 @@ fn causes(scan: &mut Scan, access: AccessId) -> Causes {
 }
 
 fn check_offset(scan: &mut Scan, seen: &Observation, access: AccessId, sample: &Sample) {
-    let (kernel, rule) = (scan.kernel, rule_for(scan, access, sample));
+    let kernel = scan.kernel;
+    let rule = rule_for(scan, access, sample);
     let alignment = i64::from(kernel.body.accesses[access].alignment);
     let base = sample.object.map_or(Some((0, 0)).filter(|_| !scan.stated.allocations.is_empty()), |object| {
         scan.prover.model.base_alignment(object)
@@ -225,7 +227,8 @@ fn local_layout(scan: &Scan, sample: &Sample, finding: &mut Finding) -> Option<S
 }
 
 fn check_declaration(scan: &mut Scan, seen: &Observation, access: AccessId, sample: &Sample) {
-    let (kernel, needed) = (scan.kernel, scan.kernel.body.accesses[access].alignment);
+    let kernel = scan.kernel;
+    let needed = scan.kernel.body.accesses[access].alignment;
     let Some((object, declared)) = sample.object.map(|object| (object, &kernel.body.objects[object])) else { return };
     let Some(alignment) = declared.alignment.filter(|&alignment| {
         alignment < needed && (declared.space, declared.kind) == (Space::Workgroup, ObjectKind::Variable)

@@ -64,12 +64,10 @@ pub fn check(scan: &mut Scan) {
 
     let interface = &scan.kernel.interface;
     for (symbol, site) in interface.undefined_calls.iter().filter(|_| !interface.may_be_linked) {
-        let (name, is_linkable) =
-            (names::short_name(symbol), interface.platform == kscan_analyzer::kernel::Platform::Cuda);
-        let (level, replay) = (
-            if is_linkable { Level::Warning } else { Level::Error },
-            Replay::new(Subject::Function(symbol.clone()), scan.stated),
-        );
+        let name = names::short_name(symbol);
+        let is_linkable = interface.platform == kscan_analyzer::kernel::Platform::Cuda;
+        let level = if is_linkable { Level::Warning } else { Level::Error };
+        let replay = Replay::new(Subject::Function(symbol.clone()), scan.stated);
         let object = Slot::Function { function: name.clone() };
         let key = FindingKey::new(Rule::UnsupportedFeature, Kind::UndefinedFunction, Some(object.into()));
         let mut finding = Finding::new(key, level, format!("call of `{name}`, which nothing defines"), replay);

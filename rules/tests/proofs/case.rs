@@ -109,7 +109,8 @@ impl Case<'_> {
 
     fn launch_file(&self, states_workgroup: bool) -> LaunchFile {
         let Launch { groups, shortfall, global_offset, arguments: [n, m], .. } = self.launch;
-        let (workgroup, buffer) = (self.program.workgroup, format!("buffer = {}", self.buffer));
+        let workgroup = self.program.workgroup;
+        let buffer = format!("buffer = {}", self.buffer);
         let args = format!("args = [{{ {buffer} }}, {{ {buffer} }}, {{ {buffer} }}, {n}, {m}]");
         let mut text = format!("[target]\nnon_uniform = {}\n", shortfall > 0);
         if self.program.platform != Platform::Cuda {

@@ -25,7 +25,9 @@ impl Generator {
 
     /// Tests what one load gives, and uses what a second load of the same address gives.
     fn reload(&mut self, focus: usize) -> Vec<Statement> {
-        let (index, first, count) = (A, B, C);
+        let index = A;
+        let first = B;
+        let count = C;
         let overwrite = |this: &mut Self| {
             let memory = this.pick(&[Memory::Out, Memory::Out, Memory::Out, Memory::Data]);
             vec![Store(this.access(memory, index), Constant(this.pick(&[-1, 64, 1000])))]
@@ -55,7 +57,8 @@ impl Generator {
 
     /// `(1 - p) * p == 0` and its kin, where `p` is a quotient of the index.
     fn product_guard(&mut self, focus: usize) -> Vec<Statement> {
-        let (quotient, product) = (A, B);
+        let quotient = A;
+        let product = B;
         let (divide, by) = self.pick(&[("div.u32", 3), ("div.u32", 8), ("div.s32", 5), ("shr.u32", 2), ("shr.u32", 5)]);
         let other = self.pick(&[quotient, quotient, quotient, 0, 1, 4]);
         let relation = self.pick(&["eq.s32", "eq.s32", "eq.s32", "le.s32", "ge.s32", "lt.s32", "ne.s32"]);

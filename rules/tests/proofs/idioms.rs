@@ -74,7 +74,10 @@ impl Generator {
     }
 
     fn search(&mut self) -> Vec<Statement> {
-        let (first, count, half, middle) = (RESULT, A, B, C);
+        let first = RESULT;
+        let count = A;
+        let half = B;
+        let middle = C;
         let upper = vec![
             Compute(first, "add.s32", Register(middle), self.about(1)),
             update(count, "sub.s32", Register(half)),
@@ -92,10 +95,13 @@ impl Generator {
 
     /// `for (i = first; i < n; i += stride)`, with the odd iteration first and the rest two at a time.
     fn unrolled_loop(&mut self) -> Vec<Statement> {
-        let (index, last, left_over) = (RESULT, A, B);
-        let (first, end) = (Register(self.pick(&[0, 3])), Register(self.random.usize(4..FIRST_FREE)));
-        let (stride, less) =
-            (self.pick(&[Register(2), Constant(1), Constant(8), Constant(3)]), self.pick(&["lt.s32", "lt.u32"]));
+        let index = RESULT;
+        let last = A;
+        let left_over = B;
+        let first = Register(self.pick(&[0, 3]));
+        let end = Register(self.random.usize(4..FIRST_FREE));
+        let stride = self.pick(&[Register(2), Constant(1), Constant(8), Constant(3)]);
+        let less = self.pick(&["lt.s32", "lt.u32"]);
         let step = || update(index, "add.s32", stride);
         let mut loops = self.last_iteration(last, [first, end, stride]);
         let odd = vec![self.store(index), step(), update(left_over, "add.s32", Constant(-1))];
@@ -122,13 +128,18 @@ impl Generator {
 
     /// The same loop four at a time, then two if there are, then one.
     fn loop_in_pieces(&mut self) -> Vec<Statement> {
-        let (index, trips, count) = (RESULT, A, B);
-        let (first, end) = (Register(self.pick(&[0, 3, 5])), Register(4));
+        let index = RESULT;
+        let trips = A;
+        let count = B;
+        let first = Register(self.pick(&[0, 3, 5]));
+        let end = Register(4);
         let stride = self.pick(&[Register(2), Constant(1), Constant(1), Constant(8)]);
         let mut piece = |size| -> Vec<Statement> {
             (0..size).flat_map(|_| [self.store(index), update(index, "add.s32", stride)]).collect()
         };
-        let (mut four, two, one) = (piece(4), piece(2), piece(1));
+        let mut four = piece(4);
+        let two = piece(2);
+        let one = piece(1);
         four.push(update(count, "add.s32", Constant(-4)));
         let has_four = match self.random.bool() {
             true => Test("ge.u32", Register(trips), self.about(4)),
@@ -166,7 +177,8 @@ impl Generator {
                 divide,
             ],
             _ => {
-                let (next, more) = (B, C);
+                let next = B;
+                let more = C;
                 let has_more = match self.random.bool() {
                     true => Test(less, Register(next), end),
                     false => Test("ne.s32", Register(to), self.about(0)),

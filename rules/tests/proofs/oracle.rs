@@ -113,7 +113,8 @@ impl<'a> Machine<'a> {
     }
 
     fn holds(&self, Test(relation, a, b): Test) -> bool {
-        let (a, b) = (self.value(a), self.value(b));
+        let a = self.value(a);
+        let b = self.value(b);
         let order = if relation.ends_with("s32") { (a as i32).cmp(&(b as i32)) } else { a.cmp(&b) };
         match &relation[..2] {
             "lt" => order.is_lt(),
@@ -255,7 +256,8 @@ impl<'a> Machine<'a> {
 }
 
 fn compute(operation: &str, a: u32, b: u32) -> Option<u32> {
-    let (x, y) = (a as i32, b as i32);
+    let x = a as i32;
+    let y = b as i32;
     Some(match operation {
         "add.s32" => a.wrapping_add(b),
         "sub.s32" => a.wrapping_sub(b),

@@ -38,7 +38,8 @@ pub fn differences(kernel: &Kernel) -> (usize, Vec<String>) {
     for (name, order) in [("backwards", &backwards[..]), ("shuffled", &shuffled[..])].into_iter().chain(alone) {
         let mut prover = Prover::new(kernel, &setting);
         for &index in order {
-            let (claim, first) = (claims[index], &forwards[index]);
+            let claim = claims[index];
+            let first = &forwards[index];
             let other = answer(&mut prover, claim);
             if other != *first {
                 found.insert(index, format!("{claim:?} is {first} forwards, and {other} {name}"));

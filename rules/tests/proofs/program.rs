@@ -315,7 +315,8 @@ impl Generator {
         self.linkage = None;
         if linkage == Linkage::Recursive {
             // No launch has this group id, so it marks the inner call.
-            let (group, mark) = (1, Operand::Constant(-1));
+            let group = 1;
+            let mark = Operand::Constant(-1);
             let again = vec![
                 Statement::Compute(group, "add.s32", mark, Operand::Constant(0)),
                 Statement::Compute(FIRST_FREE, "add.s32", Operand::Register(FIRST_FREE), self.operand()),
@@ -339,7 +340,8 @@ impl Generator {
             ("xor.b32", constant(1)),
             ("add.s32", self.register()),
         ];
-        let ((operation, step), mut body) = (self.pick(&steps), self.block(depth, counter));
+        let (operation, step) = self.pick(&steps);
+        let mut body = self.block(depth, counter);
         if self.random.u8(..4) > 0 {
             body.retain(|statement| !matches!(statement, Statement::Compute(to, ..) | Statement::Select(to, ..) | Statement::Narrow { to, .. } if *to == counter));
         }

@@ -83,7 +83,8 @@ impl<'a> Printer<'a> {
     fn kernel(&mut self) {
         let tile = self.array(TILE_BYTES as u32 / 4);
         self.memories[Memory::Tile as usize] = self.global(StorageClass::Workgroup, tile);
-        let (void, function) = (self.builder.type_void(), self.builder.id());
+        let void = self.builder.type_void();
+        let function = self.builder.id();
         let parameters = if self.is_vulkan { Vec::new() } else { self.parameter_types(2) };
         let given = self.begin(function, void, &parameters);
         self.declare_registers();
@@ -338,7 +339,8 @@ impl<'a> Printer<'a> {
             _ if self.is_vulkan => StorageClass::StorageBuffer,
             _ => StorageClass::CrossWorkgroup,
         };
-        let (base, index) = (self.memories[memory as usize], self.value(Operand::Register(index)));
+        let base = self.memories[memory as usize];
+        let index = self.value(Operand::Register(index));
         let pointer = self.pointer(class, self.word);
         if self.is_vulkan && memory == Memory::Tile {
             return self.emit(Op::AccessChain, pointer, &[base, index]);
@@ -438,7 +440,8 @@ impl<'a> Printer<'a> {
                 self.set(to, result);
             }
             Statement::Narrow { to, from, bits, is_signed } => {
-                let (narrow, whole) = (self.builder.type_int(bits, 0), self.value(Operand::Register(from)));
+                let narrow = self.builder.type_int(bits, 0);
+                let whole = self.value(Operand::Register(from));
                 let cut = self.emit(Op::UConvert, narrow, &[whole]);
                 let result = self.emit(if is_signed { Op::SConvert } else { Op::UConvert }, self.word, &[cut]);
                 self.set(to, result);
@@ -471,7 +474,8 @@ impl<'a> Printer<'a> {
                 self.at_site(access, |builder, address| builder.store(address, value, None, [])).expect(BUILDS);
             }
             Statement::Load { to, access, is_volatile } => {
-                let (word, flags) = (self.word, is_volatile.then_some(MemoryAccess::VOLATILE));
+                let word = self.word;
+                let flags = is_volatile.then_some(MemoryAccess::VOLATILE);
                 let loaded = self.at_site(access, |builder, address| builder.load(word, None, address, flags, []));
                 self.set(to, loaded.expect(BUILDS));
             }

@@ -68,7 +68,8 @@ fn handles() -> Result<Vec<cl_device_id>, Failure> {
 
 pub fn devices() -> Result<Vec<Device>, Failure> {
     let describe = |(index, device)| {
-        let (extensions, sides) = (text(device, CL_DEVICE_EXTENSIONS), numbers(device, CL_DEVICE_MAX_WORK_ITEM_SIZES));
+        let extensions = text(device, CL_DEVICE_EXTENSIONS);
+        let sides = numbers(device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
         let optional = CAPABILITIES.split(' ').filter_map(|pair| pair.split_once('='));
         let lacked = optional.filter(|(_, needed)| !extensions.split(' ').any(|own| own == *needed));
         let target = Target {
@@ -226,7 +227,8 @@ impl OpenCl {
 
 impl Driver for OpenCl {
     fn allocate(&mut self, bytes: u64) -> Result<u64, Failure> {
-        let (old, size) = (std::mem::replace(&mut self.block, null_mut()), bytes as usize + BLOCK_ALIGNMENT);
+        let old = std::mem::replace(&mut self.block, null_mut());
+        let size = bytes as usize + BLOCK_ALIGNMENT;
         // SAFETY: the queue is idle, the old block is freed once, and the new one is as long as what is cleared.
         let event = unsafe {
             if !old.is_null() {

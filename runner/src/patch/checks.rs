@@ -186,7 +186,8 @@ impl<'a> Checks<'a> {
         for (&region, base) in site.regions.iter().zip(&place.bases) {
             let (region, Some(base)) = (&self.watch.regions[region], base) else { continue };
             if !matches!(region.base, Base::Block(Memory::Host, _)) {
-                let (offset, past_end) = (code.apply(Subtract, first, *base), region.size.saturating_add(1));
+                let offset = code.apply(Subtract, first, *base);
+                let past_end = region.size.saturating_add(1);
                 let fits = match place.length {
                     None => {
                         code.compare_with(Below, offset, past_end.saturating_sub(site.bytes.end - site.bytes.start))
@@ -339,15 +340,16 @@ impl<'a> Checks<'a> {
         let ran_out = code.atomic_with(Atomic::Or, flag, 0);
         let is_faithful = code.compare_with(Equal, ran_out, 0);
         code.when(is_faithful, |code| {
-            let (group, local) = (self.group_index(code), self.local_index(code));
+            let group = self.group_index(code);
+            let local = self.local_index(code);
             let before = code.apply_with(Multiply, group, self.plan.invocations_in_group());
             let invocation = code.apply(Add, before, local);
             let start = code.apply_with(Multiply, record, record::RECORD_WORDS);
             let start = code.apply_with(Add, start, record::FIRST_RECORD);
             self.count_once(code, record, start, invocation);
 
-            let (lowest, key) =
-                (code.apply_with(Add, start, record::LOWEST), code.apply_with(Xor, invocation, WORD_MASK));
+            let lowest = code.apply_with(Add, start, record::LOWEST);
+            let key = code.apply_with(Xor, invocation, WORD_MASK);
             let known = code.atomic(Atomic::Max, lowest, key);
             let is_lower = code.compare(Below, known, key);
             code.when(is_lower, |code| Self::add_entry(code, start, invocation, detail));
@@ -360,12 +362,14 @@ impl<'a> Checks<'a> {
         let bit = code.apply(Add, bitmap, bit);
         let word = code.apply_with(ShiftRight, bit, 5);
         let word = code.apply_with(Add, word, self.layout.bitmaps);
-        let (one, shift) = (code.number(1), code.apply_with(And, bit, 31));
+        let one = code.number(1);
+        let shift = code.apply_with(And, bit, 31);
         let mask = code.apply(ShiftLeft, one, shift);
         let marked = code.atomic(Atomic::Or, word, mask);
         let marked = code.apply(And, marked, mask);
         let is_counted = code.compare_with(NotEqual, marked, 0);
-        let (zero, counter) = (code.number(0), code.apply_with(Add, start, record::INVOCATIONS));
+        let zero = code.number(0);
+        let counter = code.apply_with(Add, start, record::INVOCATIONS);
         let step = code.select(is_counted, zero, one);
         code.atomic(Atomic::Add, counter, step);
     }
@@ -376,7 +380,8 @@ impl<'a> Checks<'a> {
         let has_room = code.compare_with(Below, entry, record::MAX_ENTRIES);
         code.when(has_room, |code| {
             let entry = code.apply_with(Multiply, entry, record::ENTRY_WORDS);
-            let (entry, high) = (code.apply(Add, start, entry), code.apply_with(ShiftRight, detail, 32));
+            let entry = code.apply(Add, start, entry);
+            let high = code.apply_with(ShiftRight, detail, 32);
             for (word, value) in (record::ENTRIES..).zip([invocation, detail, high]) {
                 let word = code.apply_with(Add, entry, word);
                 code.atomic(Atomic::Or, word, value);
@@ -386,7 +391,8 @@ impl<'a> Checks<'a> {
 
     /// Runs `then` with the invocation's index in its workgroup, in the workgroup that the probes look at.
     fn in_watched_group<E: Emitter>(&self, code: &mut E, then: impl FnOnce(&mut E, Number)) {
-        let ([x, y, z], [width, height, _]) = (self.watch.group, self.plan.groups());
+        let [x, y, z] = self.watch.group;
+        let [width, height, _] = self.plan.groups();
         let group = self.group_index(code);
         let is_watched =
             code.compare_with(Equal, group, z.wrapping_mul(height).wrapping_add(y).wrapping_mul(width).wrapping_add(x));

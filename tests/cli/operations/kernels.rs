@@ -30,7 +30,8 @@ pub fn ptx(table: &Table) -> Vec<u8> {
 }
 
 pub fn shader(table: &Table) -> Vec<u8> {
-    let (code, lanes) = (Code::of(table, "OpAccessChain %slot %buffer %i32_0"), table.lanes);
+    let code = Code::of(table, "OpAccessChain %slot %buffer %i32_0");
+    let lanes = table.lanes;
     let Code { decorations, body, .. } = &code;
     let text = format!(
         "OpCapability Shader {CAPABILITIES} OpCapability GroupNonUniformShuffle OpCapability GroupNonUniformShuffleRelative
@@ -50,7 +51,8 @@ pub fn shader(table: &Table) -> Vec<u8> {
 }
 
 pub fn opencl(table: &Table) -> Vec<u8> {
-    let (code, lanes) = (Code::of(table, "OpPtrAccessChain %slot %buffer"), table.lanes);
+    let code = Code::of(table, "OpPtrAccessChain %slot %buffer");
+    let lanes = table.lanes;
     let Code { decorations, body, .. } = &code;
     let text = format!(
         "OpCapability Addresses OpCapability Kernel {CAPABILITIES}
@@ -116,13 +118,16 @@ fn statements(operation: &Operation, first_slot: usize, chain: &str) -> String {
     let recast = |own: Type| if own.is_float() { "OpBitcast" } else { "OpCopyObject" };
     let mut text = String::new();
     for (index, &parameter) in operation.parameters.iter().enumerate() {
-        let (name, width, letter) = (OPERANDS[index], parameter.width, if parameter.is_float() { 'f' } else { 'i' });
+        let name = OPERANDS[index];
+        let width = parameter.width;
+        let letter = if parameter.is_float() { 'f' } else { 'i' };
         text += &pointer(name, index);
         text +=
             &format!("%{name}_wide = OpLoad %i64 %{name}_at; %{name}_bits = {} %i{width} %{name}_wide;", resize(width));
         text += &format!("%{name} = {} %{letter}{width} %{name}_bits;", recast(parameter));
     }
-    let (result, width) = (operation.result, operation.result.width);
+    let result = operation.result;
+    let width = operation.result.width;
     text += &format!("{}; {}", operation.code, pointer("d", SLOTS - 1));
     text + &format!(
         "%d_bits = {} %i{width} %d; %d_wide = {} %i64 %d_bits; OpStore %d_at %d_wide",

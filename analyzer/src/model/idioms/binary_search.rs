@@ -36,7 +36,8 @@ impl SearchPath<'_> {
 
     fn sum(&mut self, value: Value, depth: u32) -> Option<Combination> {
         use BinaryOp::*;
-        let (body, depth) = (self.search.body, depth.checked_sub(1)?);
+        let body = self.search.body;
+        let depth = depth.checked_sub(1)?;
         let number = |value| {
             Some(signed(body.constant(value)?, body.width(value))).filter(|number| number.unsigned_abs() < 1 << 16)
         };
@@ -112,13 +113,15 @@ impl Model<'_> {
 
     /// The first element of a search, which has moved on by no more than the count has given up.
     pub(crate) fn searched_first(&mut self, first: Value, header: BlockId, start: Symbol) -> Option<Symbol> {
-        let (body, own_loop) = (self.body, self.loop_at(header));
+        let body = self.body;
+        let own_loop = self.loop_at(header);
         let phis = body.blocks[header].values().filter(|&phi| own_loop.has_phi(phi));
         let mut counts = phis.filter(|&count| count != first && body.width(count) == body.width(first)).take(16);
         let (count, stride) = counts.find_map(|count| {
             Some((count, search(own_loop, Some(first), count).filter(|search| search.stride > 0)?.stride))
         })?;
-        let (left, all) = (self.symbol(count)?, *self.shrinking.get(&count)?);
+        let left = self.symbol(count)?;
+        let all = *self.shrinking.get(&count)?;
         let given_up = self.combined(all, left, |algebra, all, left| algebra.sub(all, left))?;
         let moved = self.algebra.atom(Atom {
             kind: AtomKind::AtMost(given_up.expr, given_up.expr, Leaf::Opaque(first)),

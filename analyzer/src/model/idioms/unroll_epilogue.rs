@@ -31,15 +31,18 @@ impl Model<'_> {
     /// What it means for a test to have the value `truth`, if it asks for one bit of a count that was rounded down.
     fn piece(&self, test: Value, truth: bool) -> Option<Piece> {
         use BinaryOp::*;
-        let (body, (test, truth)) = (self.body, self.body.without_negation(test, truth));
+        let body = self.body;
+        let (test, truth) = self.body.without_negation(test, truth);
         let (trips, size, runs) = match body.op(test) {
             Op::Unary(UnaryOp::Truncate, trips) if self.rounded_down.contains(&trips) => (trips, 1, truth),
             Op::Binary(ULt, left_over, size) => {
-                let ((trips, bits), size) = (self.masked_count(left_over)?, body.constant(size)?);
+                let (trips, bits) = self.masked_count(left_over)?;
+                let size = body.constant(size)?;
                 (bits.checked_add(1) == size.checked_mul(2)).then_some((trips, size, !truth))?
             }
             Op::Binary(op @ (Eq | Ne), bit, other) => {
-                let ((trips, size), other) = (self.masked_count(bit)?, body.constant(other)?);
+                let (trips, size) = self.masked_count(bit)?;
+                let other = body.constant(other)?;
                 (other == 0 || other == size).then_some((trips, size, ((op == Eq) == truth) == (other != 0)))?
             }
             _ => return None,
@@ -78,7 +81,9 @@ impl Model<'_> {
         let body = self.body;
         let Op::Binary(op @ (BinaryOp::ULt | BinaryOp::ULe), limit, negated) = body.op(test) else { return None };
         let (limit, width) = (signed(body.constant(limit)?, body.width(limit)), body.width(limit));
-        (matches!(body.op(negated), Op::Binary(BinaryOp::Sub, ..)) && (-MAX_PIECE..0).contains(&limit)).then_some(())?;
+        if !matches!(body.op(negated), Op::Binary(BinaryOp::Sub, ..)) || !(-MAX_PIECE..0).contains(&limit) {
+            return None;
+        }
         let negated = self.symbol(negated).filter(|negated| self.is_unlikely_to_wrap(negated.expr, width))?;
         let negated = self.assumed_within(negated, Interval::of_type(width, true))?;
         let count = self.algebra.scale(negated.expr, -1)?;
@@ -94,9 +99,11 @@ impl Model<'_> {
         [(first, second), (second, first)].into_iter().find_map(|((skipped, edge), (ran, _))| {
             let Piece { trips, size, .. } = self.piece_on(edge).filter(|piece| !piece.runs)?;
             let trips = self.symbol(trips)?;
-            let (before, after) = (self.done_before(trips, 2 * size)?, self.done_before(trips, size)?);
+            let before = self.done_before(trips, 2 * size)?;
+            let after = self.done_before(trips, size)?;
             let algebra = &mut self.algebra;
-            let (moved, done) = (algebra.sub(ran, skipped)?, algebra.sub(after, before)?);
+            let moved = algebra.sub(ran, skipped)?;
+            let done = algebra.sub(after, before)?;
             let stride = algebra.divide_exactly(moved, Expr::of(size)).filter(|&stride| algebra.is_formula(stride))?;
             Some(Symbol { expr: algebra.add_product(skipped, stride, done)?, ..trips })
         })
@@ -111,8 +118,11 @@ impl Model<'_> {
         };
         let Exit::Branch(test, taken, other) = self.body.blocks[from].exit else { return None };
         let [first, second] = *cfg.predecessors(join) else { return None };
-        let (inside, end) = (if taken == join { other } else { taken }, if first == from { second } else { first });
-        (cfg.predecessors(inside) == [from] && cfg.dominates(inside, end)).then_some(())?;
+        let inside = if taken == join { other } else { taken };
+        let end = if first == from { second } else { first };
+        if cfg.predecessors(inside) != [from] || !cfg.dominates(inside, end) {
+            return None;
+        }
         self.piece(test, taken == join)
     }
 }

@@ -86,7 +86,8 @@ impl Model<'_> {
         let rest = match body.op(dividend) {
             Op::Binary(BinaryOp::Add, rest, less) if is_minus_more(less) => self.symbol(rest)?,
             _ => {
-                let (dividend, more) = (self.symbol(dividend)?, self.symbol(more)?);
+                let dividend = self.symbol(dividend)?;
+                let more = self.symbol(more)?;
                 self.combined(dividend, more, |algebra, dividend, more| algebra.add(dividend, more))?
             }
         };
@@ -97,7 +98,8 @@ impl Model<'_> {
             }
             // `rest` is `max(next, end) - next`.
             Op::Binary(op @ (BinaryOp::ULt | BinaryOp::SLt), next, end) => {
-                let (next, end) = (self.integer(next, op.is_signed())?, self.integer(end, op.is_signed())?);
+                let next = self.integer(next, op.is_signed())?;
+                let end = self.integer(end, op.is_signed())?;
                 let most = self.combined(rest, next, |algebra, rest, next| algebra.add(rest, next))?;
                 let AtomKind::Max(a, b) = self.algebra.kind(most.expr)? else { return None };
                 let is_it = [a, b] == [next.expr, end.expr] || [b, a] == [next.expr, end.expr];
@@ -116,8 +118,9 @@ impl Model<'_> {
         let unrolled =
             self.body.constant(bits).filter(|&bits| bits < 64 && self.body.constant(all_ones) == Some(bits))? + 1;
         let last = self.symbol(last).filter(|_| unrolled.is_power_of_two())?;
-        matches!(self.algebra.kind(last.expr)?, AtomKind::Quotient { of, .. } if self.algebra.is_distance(of))
-            .then_some(())?;
+        if !matches!(self.algebra.kind(last.expr)?, AtomKind::Quotient { of, .. } if self.algebra.is_distance(of)) {
+            return None;
+        }
         let left_over = self.remainder(Symbol { expr: last.expr.plus(1)?, ..last }, Expr::of(unrolled as i64))?;
         let is_none = (op == BinaryOp::Eq) == truth;
         let expr = if is_none { self.algebra.scale(left_over.expr, -1) } else { left_over.expr.plus(-1) };
@@ -158,7 +161,8 @@ impl Model<'_> {
         let tested =
             if is_congruent { distance } else { (algebra.unclamped(left_over)? == distance).then_some(dividend)? };
 
-        let (expr, runs) = (algebra.add(slack.expr, stride)?, algebra.add_scaled(tested, stride, 1 - unrolled)?);
+        let expr = algebra.add(slack.expr, stride)?;
+        let runs = algebra.add_scaled(tested, stride, 1 - unrolled)?;
         let runs = self.obligations.provable(runs);
         let at_start = self.obligations.both(obligation, runs);
         let at_end = self.obligations.at_end(slack.obligation, latch);

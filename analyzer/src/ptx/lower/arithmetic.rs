@@ -12,7 +12,8 @@ pub(super) const PREDICATE: Type = Type { kind: Kind::Bits, width: 1 };
 impl<'a> Lowerer<'a> {
     #[inline]
     pub(super) fn arithmetic(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
-        let (destination, main) = (step.destination?, step.opcode.types[0]);
+        let destination = step.destination?;
+        let main = step.opcode.types[0];
         let result = match step.opcode.name() {
             b"mov" => return self.move_(activation, step),
             b"setp" => return self.set_predicates(activation, step),
@@ -101,7 +102,8 @@ impl<'a> Lowerer<'a> {
 
     fn integer(&mut self, activation: &mut Activation, step: Step) -> Option<Value> {
         use BinaryOp::*;
-        let (main, flags) = (step.opcode.types[0], step.opcode.flags);
+        let main = step.opcode.types[0];
+        let flags = step.opcode.flags;
         if !main.is_integer() || flags.intersects(Flags::SATURATE | Flags::INEXACT) {
             return None;
         }
@@ -122,7 +124,8 @@ impl<'a> Lowerer<'a> {
     }
 
     fn multiply(&mut self, activation: &mut Activation, step: Step) -> Option<Value> {
-        let (main, flags) = (step.opcode.types[0], step.opcode.flags);
+        let main = step.opcode.types[0];
+        let flags = step.opcode.flags;
         let (factors, addend) = match (step.opcode.name(), step.sources) {
             (b"mul" | b"mul24", &[a, b]) => ([a, b], None),
             (b"mad" | b"mad24", &[a, b, c]) => ([a, b], Some(c)),
@@ -157,8 +160,8 @@ impl<'a> Lowerer<'a> {
     }
 
     fn move_(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
-        let (main, code) =
-            (Some(step.opcode.types[0]).filter(|main| main.width <= 64 && step.opcode.vector == 1)?, activation.code);
+        let main = Some(step.opcode.types[0]).filter(|main| main.width <= 64 && step.opcode.vector == 1)?;
+        let code = activation.code;
         let part_type = |count: usize| {
             (main.width as usize)
                 .checked_div(count)
@@ -199,7 +202,8 @@ impl<'a> Lowerer<'a> {
             [other] => Some((combining_op(step.opcode)?, self.read(activation, other, PREDICATE))),
             _ => return None,
         };
-        let (code, destination) = (activation.code, step.destination?);
+        let code = activation.code;
+        let destination = step.destination?;
         let destinations = code.elements(&destination);
         for (index, &destination) in destinations.iter().enumerate() {
             result = if index == 0 { result } else { self.builder.not(result) };

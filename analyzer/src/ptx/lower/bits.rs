@@ -17,11 +17,10 @@ impl Lowerer<'_> {
             b"clz" => self.unary(activation, step, UnaryOp::LeadingZeros),
             b"brev" => self.unary(activation, step, UnaryOp::ReverseBits),
             b"bfind" if !main.is_signed() => self.sources(activation, step, [main]).map(|[a]| {
-                let (zeros, top) = (
-                    self.builder.unary(UnaryOp::LeadingZeros, a, 32),
-                    self.builder.constant(u64::from(main.width) - 1, 32),
-                );
-                let (is_zero, none) = (self.builder.binary_with(Eq, a, 0), self.builder.constant(u64::MAX, 32));
+                let zeros = self.builder.unary(UnaryOp::LeadingZeros, a, 32);
+                let top = self.builder.constant(u64::from(main.width) - 1, 32);
+                let is_zero = self.builder.binary_with(Eq, a, 0);
+                let none = self.builder.constant(u64::MAX, 32);
                 if step.opcode.has("shiftamt") {
                     self.builder.select(is_zero, none, zeros)
                 } else {
@@ -60,7 +59,8 @@ impl Lowerer<'_> {
                 } else {
                     self.builder.binary_with(And, by, 31)
                 };
-                let (both, is_left) = (self.builder.binary(Concat, low, high), step.opcode.has("l"));
+                let both = self.builder.binary(Concat, low, high);
+                let is_left = step.opcode.has("l");
                 let shifted = self.builder.binary(if is_left { Shl } else { LShr }, both, by);
                 Some(self.builder.extract(shifted, if is_left { 32 } else { 0 }, 32))
             }
@@ -103,7 +103,8 @@ impl Lowerer<'_> {
             return self.builder.constant((table & 1).wrapping_neg(), 32);
         };
         let half = 1 << rest.len();
-        let (low, high) = (table & ((1 << half) - 1), table >> half & ((1 << half) - 1));
+        let low = table & ((1 << half) - 1);
+        let high = table >> half & ((1 << half) - 1);
         let clear = self.truth_table(rest, low);
         if low == high {
             return clear;

@@ -32,7 +32,8 @@ impl<'a> Lowerer<'a> {
         let (results, rest) = code.split(statement);
         let list =
             |operand: Option<Operand>| if let Some(Operand::List(run)) = operand { code.operands(run) } else { &[] };
-        let (results, parameters) = (list(results), list(rest.get(1).copied()));
+        let results = list(results);
+        let parameters = list(rest.get(1).copied());
         let mut argument = |&operand: &Operand<'a>| match self.named_object(activation, operand) {
             Some(object) => Argument::Object(object),
             None => Argument::Value(self.address(activation, operand)),
@@ -111,7 +112,8 @@ impl<'a> Lowerer<'a> {
         object: ObjectId,
         kind: AccessKind,
     ) -> Option<impl Iterator<Item = (Value, u32, u8)> + use<>> {
-        let (base, size) = (self.builder.body.objects[object].base, self.builder.body.objects[object].size);
+        let base = self.builder.body.objects[object].base;
+        let size = self.builder.body.objects[object].size;
         let bytes = self.builder.body.constant(size?).filter(|&bytes| bytes <= MAX_PARAMETER_BYTES)? as u32;
         let width = self.builder.constant(bytes.into(), 64);
         let access = self.builder.access(NewAccess::plain(kind, None, base, width, 1));

@@ -95,7 +95,8 @@ impl<'a> Lowerer<'a> {
     ) -> Result<(), Incomplete> {
         self.builder.site.position = statement.position;
         let Some((predicate, wanted)) = statement.guard else { return self.unguarded(activation, statement, targets) };
-        let (condition, code) = (self.register(activation, predicate), activation.code);
+        let condition = self.register(activation, predicate);
+        let code = activation.code;
         let is_branch = statement.opcode.name() == b"bra";
         let taken = if is_branch {
             targets.of(code, code.operands(statement.operands).first())?

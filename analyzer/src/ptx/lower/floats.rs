@@ -53,7 +53,8 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn convert(&mut self, activation: &mut Activation, step: Step) -> Option<Value> {
-        let ([to, from], flags) = (step.opcode.types, step.opcode.flags);
+        let [to, from] = step.opcode.types;
+        let flags = step.opcode.flags;
         let is_plain = |own: Type| own.kind != Kind::Exotic && own.width > 0;
         if !is_plain(to) || !is_plain(from) || flags.contains(Flags::INEXACT) {
             return None;

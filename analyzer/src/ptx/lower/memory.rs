@@ -60,7 +60,8 @@ impl<'a> Lowerer<'a> {
         space: Option<Space>,
         bytes: u32,
     ) -> NewAccess {
-        let (address, width) = (self.address(activation, operand), self.builder.constant(bytes.into(), 64));
+        let address = self.address(activation, operand);
+        let width = self.builder.constant(bytes.into(), 64);
         NewAccess::plain(kind, space, address, width, bytes)
     }
 
@@ -85,12 +86,15 @@ impl<'a> Lowerer<'a> {
     }
 
     fn load(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
-        let (main, code, destination) = (step.opcode.types[0], activation.code, step.destination?);
+        let main = step.opcode.types[0];
+        let code = activation.code;
+        let destination = step.destination?;
         let new = self.typed_access(activation, step, AccessKind::Read)?;
         let destinations = code.elements(&destination);
         let mut access = None;
         for (index, &destination) in destinations.iter().enumerate().take(step.opcode.vector.into()) {
-            let (offset, width) = (index as u32 * main.bytes(), main.width.min(64));
+            let offset = index as u32 * main.bytes();
+            let width = main.width.min(64);
             let value = self.builder.input_at(new.address, offset, width).unwrap_or_else(|| {
                 let access = *access.get_or_insert_with(|| self.builder.access(new));
                 if main.width > 64 {
@@ -105,7 +109,9 @@ impl<'a> Lowerer<'a> {
     }
 
     fn store(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
-        let (main, code, source) = (step.opcode.types[0], activation.code, *step.sources.get(1)?);
+        let main = step.opcode.types[0];
+        let code = activation.code;
+        let source = *step.sources.get(1)?;
         let sources = code.elements(&source);
         let mut values: Values = sources.iter().map(|&source| self.read(activation, source, main)).collect();
         let mut step_bytes = main.bytes();
@@ -125,10 +131,11 @@ impl<'a> Lowerer<'a> {
 
     fn atomic(&mut self, activation: &mut Activation<'a, '_>, step: Step<'a, '_>) -> Option<()> {
         let kind = if step.opcode.has("exch") { AccessKind::Write } else { AccessKind::Update };
-        let (new, operands) =
-            (self.typed_access(activation, step, kind)?, self.all_values(activation, step.sources.get(1..)?));
+        let new = self.typed_access(activation, step, kind)?;
+        let operands = self.all_values(activation, step.sources.get(1..)?);
         self.builder.effect(&operands);
-        let (main, operation) = (step.opcode.types[0], atomic_operation(step));
+        let main = step.opcode.types[0];
+        let operation = atomic_operation(step);
         let operand = operation.and(step.sources.get(1)).map(|&source| self.read(activation, source, main));
         let access = self.builder.access(NewAccess { is_atomic: true, operation, ..new });
         let Some(operand) = operand else {
@@ -157,7 +164,8 @@ impl<'a> Lowerer<'a> {
         let stored = self.all_values(activation, &step.sources[1..]);
         let after = (matrices < 4).then(|| self.builder.new_block());
         if let Some(after) = after {
-            let (lane, used) = (self.builder.builtin(Builtin::LaneId, 32), self.builder.constant(8 * matrices, 32));
+            let lane = self.builder.builtin(Builtin::LaneId, 32);
+            let used = self.builder.constant(8 * matrices, 32);
             let is_ignored = self.builder.binary(BinaryOp::ULe, used, lane);
             self.builder.branch_if(is_ignored, after);
         }
@@ -189,7 +197,8 @@ impl<'a> Lowerer<'a> {
                 .map(|side| side.parse::<u16>().ok().map(u64::from));
             Some([sides.next()??, sides.next()??, sides.next()??])
         });
-        let ([m, n, k], element) = (shape?, u64::from(Some(opcode.types[0].bytes()).filter(|&bytes| bytes > 0)?));
+        let [m, n, k] = shape?;
+        let element = u64::from(Some(opcode.types[0].bytes()).filter(|&bytes| bytes > 0)?);
         let (rows, columns) = if opcode.has("a") {
             (m, k)
         } else if opcode.has("b") {
@@ -243,7 +252,8 @@ impl<'a> Lowerer<'a> {
 
     /// The accesses of an instruction that is not modelled. Returns whether it has any.
     pub(super) fn unknown_accesses(&mut self, activation: &mut Activation, step: Step) -> bool {
-        let (opcode, code) = (step.opcode, activation.code);
+        let opcode = step.opcode;
+        let code = activation.code;
         if matches!(opcode.name(), b"tex" | b"tld4" | b"txq" | b"suld" | b"sust" | b"sured" | b"suq") {
             return false;
         }

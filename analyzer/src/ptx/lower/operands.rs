@@ -22,8 +22,8 @@ impl<'a> Lowerer<'a> {
 
     #[inline]
     fn held(&mut self, activation: &mut Activation, register: u32) -> Held {
-        let (held, declared) =
-            (&mut activation.registers[register as usize], activation.code.registers[register as usize]);
+        let held = &mut activation.registers[register as usize];
+        let declared = activation.code.registers[register as usize];
         if declared.is_mutable && matches!(held, Held::Nothing) {
             *held = Held::Variable(self.builder.variable(declared.width));
         }
@@ -56,7 +56,8 @@ impl<'a> Lowerer<'a> {
                 .builder
                 .constant(if width == 32 { (number as f32).to_bits().into() } else { number.to_bits() }, width),
             Operand::Address(terms) | Operand::Sum(terms) => {
-                let (code, mut sum) = (activation.code, None);
+                let code = activation.code;
+                let mut sum = None;
                 for &term in code.operands(terms) {
                     let width = sum.map_or(self.module.address_width, |sum| self.builder.body.width(sum));
                     let term = self.natural(activation, term, Type { kind: Kind::Bits, width });
@@ -111,7 +112,8 @@ impl<'a> Lowerer<'a> {
 
     /// The values of all operands that are not constants, those inside lists too.
     pub(super) fn all_values(&mut self, activation: &mut Activation, operands: &[Operand]) -> Values {
-        let (code, mut values) = (activation.code, Values::new());
+        let code = activation.code;
+        let mut values = Values::new();
         for &operand in operands {
             match operand {
                 Operand::List(run) => values.extend(self.all_values(activation, code.operands(run))),

@@ -38,14 +38,17 @@ impl<'a> Lowerer<'a> {
         let [value, offset, limits] = [step.sources.first()?, step.sources.get(1)?, step.sources.get(2)?]
             .map(|&operand| self.read(activation, operand, U32));
         let builder = &mut self.builder;
-        let (lane, segment) = (builder.builtin(Builtin::LaneId, 32), builder.binary_with(LShr, limits, 8));
+        let lane = builder.builtin(Builtin::LaneId, 32);
+        let segment = builder.binary_with(LShr, limits, 8);
         let [offset, segment, clamp] = [offset, segment, limits].map(|bits| builder.binary_with(And, bits, 31));
-        let (first, inside) = (builder.binary(And, lane, segment), builder.not(segment));
+        let first = builder.binary(And, lane, segment);
+        let inside = builder.not(segment);
         let mut in_segment = |position| {
             let position = builder.binary(And, position, inside);
             builder.binary(Or, first, position)
         };
-        let (limit, indexed) = (in_segment(clamp), in_segment(offset));
+        let limit = in_segment(clamp);
+        let indexed = in_segment(offset);
         let mode = step.opcode.modifiers().find(|&modifier| matches!(modifier, b"up" | b"down" | b"bfly" | b"idx"))?;
         let source = match mode {
             b"up" => builder.binary(Sub, lane, offset),
@@ -58,7 +61,8 @@ impl<'a> Lowerer<'a> {
         let source = builder.select(in_range, source, lane);
         let results = [builder.shuffle(value, source), in_range];
 
-        let (code, destination) = (activation.code, step.destination?);
+        let code = activation.code;
+        let destination = step.destination?;
         let destinations = code.elements(&destination);
         destinations
             .iter()

@@ -119,7 +119,8 @@ impl Lowerer<'_> {
                 self.define_folded(inst, &components, if op == SpvOp::Any { BinaryOp::Or } else { BinaryOp::And });
             }
             SpvOp::Dot => {
-                let (a, b) = (self.values(inst.word(2)), self.values(inst.word(3)));
+                let a = self.values(inst.word(2));
+                let b = self.values(inst.word(3));
                 let products: Leaves =
                     a.iter().zip(&b).map(|(&a, &b)| self.builder.binary(BinaryOp::FMul, a, b)).collect();
                 self.define_folded(inst, &products, BinaryOp::FAdd);
@@ -217,7 +218,8 @@ impl Lowerer<'_> {
     ) {
         let count = (self.module.leaves(inst.word(0)) / 2).max(1);
         self.define_each(inst, |this, index, _| {
-            let (a, b) = (this.component(inst.word(2), index % count), this.component(inst.word(3), index % count));
+            let a = this.component(inst.word(2), index % count);
+            let b = this.component(inst.word(3), index % count);
             let first = this.builder.binary(op, a, b);
             if index < count { first } else { second(this, a, b, first) }
         });

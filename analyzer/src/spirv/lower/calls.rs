@@ -16,7 +16,8 @@ const CLK_LOCAL_MEM_FENCE: u64 = 1;
 
 impl Lowerer<'_> {
     pub(super) fn call(&mut self, inst: Instruction) -> Result<(), Incomplete> {
-        let (function, arguments) = (inst.word(2), inst.words_from(3));
+        let function = inst.word(2);
+        let arguments = inst.words_from(3);
         if self.module.function_blocks(function).is_empty() {
             self.imported_call(inst);
         } else if self.calls.contains(&function) || self.calls.len() > MAX_CALL_DEPTH {
@@ -42,7 +43,8 @@ impl Lowerer<'_> {
 
     /// A call to a function that the module only declares.
     fn imported_call(&mut self, inst: Instruction) {
-        let (name, arguments) = (self.module.import_name(inst.word(2)), inst.words_from(3));
+        let name = self.module.import_name(inst.word(2));
+        let arguments = inst.words_from(3);
         match runtime::classify(&name) {
             Import::Builtin(builtin) => self.builtin_call(inst, builtin),
             Import::Barrier => {

@@ -20,7 +20,8 @@ impl Lowerer<'_> {
                 self.alias(inst.word(1), slot);
             }
             SpvOp::Bitcast | SpvOp::ConvertUToPtr | SpvOp::GenericCastToPtrExplicit => {
-                let (operand, widths) = (self.values(inst.word(2)), self.widths(inst.word(0)));
+                let operand = self.values(inst.word(2));
+                let widths = self.widths(inst.word(0));
                 let is_pointer = |type_id| matches!(module.type_(type_id), Type::Pointer { .. });
                 let mut values = if operand.len() == widths.len() {
                     operand
@@ -48,7 +49,8 @@ impl Lowerer<'_> {
                 }
             }
             SpvOp::CompositeInsert => {
-                let (part, mut whole) = (self.values(inst.word(2)), self.values(inst.word(3)));
+                let part = self.values(inst.word(2));
+                let mut whole = self.values(inst.word(3));
                 match self.leaf_range(inst.word(0), inst.words_from(4)).and_then(|range| whole.get_mut(range)) {
                     Some(place) if place.len() == part.len() => {
                         place.copy_from_slice(&part);
@@ -64,7 +66,8 @@ impl Lowerer<'_> {
                 });
             }
             SpvOp::VectorExtractDynamic => {
-                let (components, index) = (self.values(inst.word(2)), self.scalar(inst.word(3)));
+                let components = self.values(inst.word(2));
+                let index = self.scalar(inst.word(3));
                 let mut chosen = *components.first()?;
                 for (position, &component) in components.iter().enumerate().skip(1) {
                     let is_it = self.builder.binary_with(BinaryOp::Eq, index, position as u64);
@@ -74,8 +77,9 @@ impl Lowerer<'_> {
                 self.define(inst.word(1), &[chosen]);
             }
             SpvOp::VectorInsertDynamic => self.define_each(inst, |this, position, _| {
-                let (old, new, index) =
-                    (this.component(inst.word(2), position), this.scalar(inst.word(3)), this.scalar(inst.word(4)));
+                let old = this.component(inst.word(2), position);
+                let new = this.scalar(inst.word(3));
+                let index = this.scalar(inst.word(4));
                 let is_it = this.builder.binary_with(BinaryOp::Eq, index, position as u64);
                 let component = this.builder.select(is_it, new, old);
                 this.builder.provided_below(component, index, module.leaves(inst.word(0)) as u64)
@@ -87,7 +91,8 @@ impl Lowerer<'_> {
 
     /// A composite from the constituents that `inst` lists.
     pub(super) fn construct(&mut self, inst: Instruction) {
-        let (module, type_id) = (self.module, inst.word(0));
+        let module = self.module;
+        let type_id = inst.word(0);
         let is_whole = module.is_blob(type_id) || module.type_(type_id) == Type::Opaque;
         // A constant table can have thousands of entries, and nothing needs them one by one.
         if is_whole && !inst.is(SpvOp::CompositeConstruct) {

@@ -79,7 +79,8 @@ impl Lowerer<'_> {
 
     /// New variables for the scalars of a type.
     pub(super) fn variables(&mut self, type_id: u32) -> Variables {
-        let (module, first) = (self.module, self.builder.body.variables.len() as u32);
+        let module = self.module;
+        let first = self.builder.body.variables.len() as u32;
         module.for_each_leaf(type_id, Layout::default(), 0, &mut |leaf, _| {
             _ = self.builder.variable(module.leaf_width(leaf))
         });

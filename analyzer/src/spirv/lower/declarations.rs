@@ -101,7 +101,8 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn variable(&mut self, inst: Instruction) {
-        let (module, id) = (self.module, inst.word(1));
+        let module = self.module;
+        let id = inst.word(1);
         let class = StorageClass::from_u32(inst.word(2));
         let (type_id, initializer) = self.variable_contents(inst);
         let mut path = Path { layout: module.layout(class), is_whole_object: true, ..Path::default() };
@@ -163,7 +164,8 @@ impl Lowerer<'_> {
     }
 
     fn plain_variable(&mut self, inst: Instruction, type_id: u32, space: Space) -> ObjectId {
-        let (module, id) = (self.module, inst.word(1));
+        let module = self.module;
+        let id = inst.word(1);
         let layout = module.layout(StorageClass::from_u32(inst.word(2)));
         // An imported array, or one of no length, has its size elsewhere.
         let is_defined =
@@ -222,7 +224,8 @@ impl Lowerer<'_> {
 
     /// A binding is one object, however often it is declared.
     fn binding(&mut self, inst: Instruction, type_id: u32, is_uniform: bool) -> ObjectId {
-        let (module, id) = (self.module, inst.word(1));
+        let module = self.module;
+        let id = inst.word(1);
         let [set, binding] =
             [Decoration::DescriptorSet, Decoration::Binding].map(|kind| module.decoration(id, kind).unwrap_or(0));
         let runtime_array = self.runtime_array(type_id);

@@ -17,7 +17,8 @@ const PACKED_WIDTH: u8 = 32;
 
 impl Lowerer<'_> {
     pub(super) fn extended(&mut self, inst: Instruction) {
-        let (number, ids) = (inst.word(3), inst.words_from(4));
+        let number = inst.word(3);
+        let ids = inst.words_from(4);
         let lowered = match self.module.instruction_sets.get(&inst.word(2)) {
             Some(InstructionSet::Glsl) => GlslStd450Op::from_u32(number).and_then(|op| self.glsl(op, inst, ids)),
             Some(InstructionSet::OpenCl) => OpenclStd100Op::from_u32(number).and_then(|op| self.opencl(op, inst, ids)),
@@ -30,7 +31,8 @@ impl Lowerer<'_> {
         // Functions such as `modf` and `sincos` give a second result through their last operand.
         match ids.split_last() {
             Some((&last, rest)) if matches!(self.module.type_(self.module.type_of(last)), Type::Pointer { .. }) => {
-                let (pointer, operands) = (self.pointer(last), self.all_values(rest.iter().copied()));
+                let pointer = self.pointer(last);
+                let operands = self.all_values(rest.iter().copied());
                 self.define_opaque(inst, &operands);
                 if number != GlslStd450Op::InterpolateAtCentroid as u32 || self.module.is_kernel {
                     let second: Leaves = self
@@ -122,15 +124,13 @@ impl Lowerer<'_> {
             Sqrt => self.unary(inst, ids, UnaryOp::SquareRoot),
             Fma => self.componentwise(inst, ids, |this, [a, b, c], _| this.builder.fused_multiply_add(a, b, c)),
             FindUMsb => self.componentwise(inst, ids, |this, [a], width| {
-                let (top, zeros) = (
-                    this.builder.constant(u64::from(width) - 1, width),
-                    this.builder.unary(UnaryOp::LeadingZeros, a, width),
-                );
+                let top = this.builder.constant(u64::from(width) - 1, width);
+                let zeros = this.builder.unary(UnaryOp::LeadingZeros, a, width);
                 this.builder.binary(BinaryOp::Sub, top, zeros)
             }),
             FindILsb => self.componentwise(inst, ids, |this, [a], width| {
-                let (zeros, none) =
-                    (this.builder.unary(UnaryOp::TrailingZeros, a, width), this.builder.constant(u64::MAX, width));
+                let zeros = this.builder.unary(UnaryOp::TrailingZeros, a, width);
+                let none = this.builder.constant(u64::MAX, width);
                 let is_zero = this.builder.binary_with(BinaryOp::Eq, a, 0);
                 this.builder.select(is_zero, none, zeros)
             }),
@@ -227,10 +227,11 @@ impl Lowerer<'_> {
         let module = self.module;
         let (type_id, first) =
             if kind == AccessKind::Read { (inst.word(0), 4) } else { (module.type_of(inst.word(4)), 5) };
-        let (offset, mut pointer) = (self.scalar(inst.word(first)), self.pointer(inst.word(first + 1)));
+        let offset = self.scalar(inst.word(first));
+        let mut pointer = self.pointer(inst.word(first + 1));
         let is_half = ![OpenclStd100Op::vloadn as u32, OpenclStd100Op::vstoren as u32].contains(&inst.word(3));
-        let (count, element) =
-            (module.leaves(type_id) as u32, if is_half { 2 } else { module.largest_scalar(type_id) });
+        let count = module.leaves(type_id) as u32;
+        let element = if is_half { 2 } else { module.largest_scalar(type_id) };
         let step = element * if is_aligned { count.next_power_of_two() } else { count };
         let [stride, width] =
             [step, element * count].map(|bytes| self.builder.constant(bytes.into(), module.pointer_width));

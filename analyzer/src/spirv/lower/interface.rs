@@ -20,7 +20,8 @@ impl Lowerer<'_> {
     /// Fills in the interface, and returns the arguments of the entry point's function.
     pub(super) fn declare_interface(&mut self, entry_point: Instruction) -> Vec<Slot> {
         use ExecutionModel::*;
-        let (module, function) = (self.module, entry_point.word(1));
+        let module = self.module;
+        let function = entry_point.word(1);
         self.builder.site.position = entry_point.position;
         let model = ExecutionModel::from_u32(entry_point.word(0));
         self.interface.has_workgroup = matches!(model, Some(GLCompute | Kernel | TaskNV | MeshNV | TaskEXT | MeshEXT));
@@ -124,7 +125,9 @@ impl Lowerer<'_> {
     }
 
     fn parameter(&mut self, index: usize, inst: Instruction) -> Slot {
-        let (module, type_id, id) = (self.module, inst.word(0), inst.word(1));
+        let module = self.module;
+        let type_id = inst.word(0);
+        let id = inst.word(1);
         self.builder.site.position = inst.position;
         let name = module.name(id).unwrap_or_else(|| format!("argument {index}"));
         let by_value = FunctionParameterAttribute::ByVal as u32;

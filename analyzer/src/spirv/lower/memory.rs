@@ -199,7 +199,8 @@ impl Lowerer<'_> {
     }
 
     fn copy(&mut self, inst: Instruction) {
-        let (target, source) = (self.pointer(inst.word(0)), self.pointer(inst.word(1)));
+        let target = self.pointer(inst.word(0));
+        let source = self.pointer(inst.word(1));
         let (first, rest) = aligned(inst.words_from(if inst.is(SpvOp::CopyMemory) { 2 } else { 3 }));
         let second = aligned(rest).0;
         if inst.is(SpvOp::CopyMemory) {
@@ -283,7 +284,8 @@ impl Lowerer<'_> {
     /// Anything may be done through each pointer in a value, be it one, a vector of them or a struct. Returns whether
     /// there is any.
     pub(super) fn accesses_through(&mut self, id: u32) -> bool {
-        let (module, type_id) = (self.module, self.module.type_of(id));
+        let module = self.module;
+        let type_id = self.module.type_of(id);
         if !module.has_pointer(type_id) {
             return false;
         }
@@ -314,7 +316,8 @@ impl Lowerer<'_> {
             false => (AccessKind::Write, inst.word(0), module.type_of(inst.word(1)), inst.words_from(2)),
         };
         let matrix = module.definition(matrix);
-        let (rows, columns) = (matrix.word(3), matrix.word(4));
+        let rows = matrix.word(3);
+        let columns = matrix.word(4);
         // The stride counts what the pointer points to.
         let is_typed = self.pointer(pointer).pointee != 0;
         let shape = match *rest {
@@ -368,8 +371,8 @@ impl Lowerer<'_> {
             let pointer = self.pointer(id);
             let mut elements = self.builder.resize(count, module.pointer_width, false);
             if pointer.space != Some(Space::Workgroup) {
-                let (before_last, one) =
-                    (self.builder.binary_with(BinaryOp::Sub, elements, 1), self.builder.constant_like(1, elements));
+                let before_last = self.builder.binary_with(BinaryOp::Sub, elements, 1);
+                let one = self.builder.constant_like(1, elements);
                 elements = self.builder.multiply_add(before_last, stride, one);
             }
             let width = self.builder.binary_with(BinaryOp::Mul, elements, module.size(pointer.pointee).unwrap_or(1));

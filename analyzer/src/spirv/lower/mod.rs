@@ -77,7 +77,8 @@ impl SpirvModule<'_> {
         let arguments = lowerer.declare_interface(entry_point);
 
         // Variables are declared when first used, so the block that initialises them is filled last.
-        let (prologue, body) = (lowerer.builder.new_block(), lowerer.builder.new_block());
+        let prologue = lowerer.builder.new_block();
+        let body = lowerer.builder.new_block();
         lowerer.builder.finish(Exit::Jump(prologue));
         lowerer.builder.start(body);
         lowerer.inline(entry_point.word(1), &arguments)?;

@@ -62,7 +62,8 @@ impl Lowerer<'_> {
             Type::Pointer { class, pointee } => (class, pointee),
             _ => (None, 0),
         };
-        let (address, space) = (self.scalar(id), self.module.space(class));
+        let address = self.scalar(id);
+        let space = self.module.space(class);
         let remembered = self.slot(id).path.checked_sub(1).map(|index| self.paths[index as usize]);
         let mut path = remembered.unwrap_or_else(|| Path { layout: self.module.layout(class), ..Path::default() });
         path.is_untracked |= space.is_none();
@@ -109,7 +110,8 @@ impl Lowerer<'_> {
         {
             let decorated = module.array_stride(module.type_of(base)).filter(|_| path.layout.is_explicit);
             let stride = decorated.map(|stride| self.bytes(stride.into())).or_else(|| self.natural_size(type_id));
-            let (index, stride) = (self.scalar(*element), self.or_unknown(stride));
+            let index = self.scalar(*element);
+            let stride = self.or_unknown(stride);
             (address, indices) = (self.advance(address, index, stride), rest);
             if self.builder.body.constant(index) != Some(0) {
                 path.leave_arrays();
@@ -130,7 +132,8 @@ impl Lowerer<'_> {
                 if path.is_descriptor_array {
                     address = self.descriptor(address, index);
                 } else {
-                    let (index, stride) = (self.scalar(index), self.stride(type_id, path.layout));
+                    let index = self.scalar(index);
+                    let stride = self.stride(type_id, path.layout);
                     let stride = self.or_unknown(stride);
                     address = self.advance(address, index, stride);
                     if module.is_kernel {
@@ -199,7 +202,8 @@ impl Lowerer<'_> {
             module.elements(array).and_then(|(element, _)| module.size(array)?.checked_div(module.size(element)?));
         path.subscripts = member.outer;
         let Some(count) = count else { return };
-        let (stride, length) = (self.bytes(count), member.length.saturating_mul(count));
+        let stride = self.bytes(count);
+        let length = member.length.saturating_mul(count);
         let index = self.builder.resize(index, module.pointer_width, true);
         let index = match self.builder.body.constant(member.index) {
             Some(0) => index,
@@ -212,7 +216,8 @@ impl Lowerer<'_> {
 
     /// The address of one buffer of an array.
     fn descriptor(&mut self, array: Value, index: u32) -> Value {
-        let (index, width) = (self.scalar(index), self.module.pointer_width);
+        let index = self.scalar(index);
+        let width = self.module.pointer_width;
         match self.builder.body.op(array) {
             Op::Base(array) => self.builder.push(Op::Element(array, index), width, Scope::Block),
             _ => self.builder.opaque(&[array, index], width),
@@ -288,7 +293,8 @@ impl Lowerer<'_> {
         let Some((element, _)) = self.module.elements(type_id) else {
             return self.size_of_members(type_id, usize::MAX);
         };
-        let (length, size) = (self.length(type_id)?, self.natural_size(element)?);
+        let length = self.length(type_id)?;
+        let size = self.natural_size(element)?;
         Some(self.builder.binary(BinaryOp::Mul, length, size))
     }
 
@@ -311,8 +317,9 @@ impl Lowerer<'_> {
         {
             return Some(self.bytes((count - 1).wrapping_mul(stride).wrapping_add(module.size(element)?)));
         }
-        let (length, stride, extent) =
-            (self.length(type_id)?, self.stride(type_id, layout)?, self.extent(element, layout)?);
+        let length = self.length(type_id)?;
+        let stride = self.stride(type_id, layout)?;
+        let extent = self.extent(element, layout)?;
         let before_last = self.builder.binary_with(BinaryOp::Sub, length, 1);
         Some(self.builder.multiply_add(before_last, stride, extent))
     }
@@ -320,7 +327,8 @@ impl Lowerer<'_> {
     /// `OpArrayLength`: how many elements fit between the start of a struct's last member and the end of its buffer.
     pub(super) fn array_length(&mut self, inst: Instruction) -> Option<()> {
         let is_untyped = usize::from(inst.is(SpvOp::UntypedArrayLengthKHR));
-        let (pointer, member) = (self.pointer(inst.word(2 + is_untyped)), inst.word(3 + is_untyped) as usize);
+        let pointer = self.pointer(inst.word(2 + is_untyped));
+        let member = inst.word(3 + is_untyped) as usize;
         let type_id = if is_untyped == 1 { inst.word(2) } else { pointer.pointee };
         let mut length = || {
             let Type::Struct(members) = self.module.type_(type_id) else { return None };

@@ -12,15 +12,20 @@ use crate::spirv::words::Instruction;
 impl Lowerer<'_> {
     /// Declares a variable as registers, if it can be.
     pub(super) fn declare_registers(&mut self, inst: Instruction) -> Option<()> {
-        let (module, id, (type_id, initializer)) = (self.module, inst.word(1), self.variable_contents(inst));
+        let module = self.module;
+        let id = inst.word(1);
+        let (type_id, initializer) = self.variable_contents(inst);
         let is_plain = |type_id| matches!(module.type_(type_id), Type::Bool | Type::Integer(_) | Type::Float(_));
         let is_fit = match module.type_(type_id) {
             Type::Vector { element, .. } => is_plain(element),
             _ => is_plain(type_id),
         };
         let is_local = inst.is(SpvOp::Variable) && inst.word(2) == StorageClass::Function as u32;
-        (is_fit && is_local && !module.is_address_used(id)).then_some(())?;
-        let (registers, nowhere) = (Some(self.variables(type_id)), self.undefined(module.pointer_width));
+        if !is_fit || !is_local || module.is_address_used(id) {
+            return None;
+        }
+        let registers = Some(self.variables(type_id));
+        let nowhere = self.undefined(module.pointer_width);
         self.define_pointer(id, nowhere, Path { registers, is_untracked: true, ..Path::default() });
         if initializer != 0 {
             self.store(id, initializer, &[]);

@@ -52,7 +52,9 @@ pub fn level(scan: &Scan, slice: &Slice, pair: [AccessId; 2], race: &Race, seen:
         _ => scan.level(causes)?,
     };
     let picked = pair.into_iter().filter(|&access| picks_by_data(scan, access)).count();
-    ((picked < 2 || is_tally(scan, pair)) && !may_be_ordered(scan, pair, seen)).then_some(())?;
+    if picked >= 2 && !is_tally(scan, pair) || may_be_ordered(scan, pair, seen) {
+        return None;
+    }
     match pair.into_iter().zip(&race.samples).find(|&(access, sample)| is_dropped(scan, access, sample, seen)) {
         Some((read, _)) if scan.is_only_selected(read) => None,
         // Another invocation in the race may keep its value.
@@ -71,7 +73,8 @@ fn sizing_constants(scan: &Scan, pair: [AccessId; 2]) -> Causes {
 
 /// Whether ids and counters alone place both accesses, and data only picks who makes them, whatever their ids.
 fn is_only_picked(scan: &Scan, pair: [AccessId; 2]) -> bool {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let tests = Dependence::tests_before_any(kernel, pair.map(|access| body.accesses[access].block));
     let limiting = tests.into_iter().filter(|&test| !compares_values(body, test));
     let addresses = pair.map(|access| body.accesses[access].address);
@@ -151,7 +154,8 @@ fn reads_table_being_filled(scan: &Scan, slice: &Slice, [write, read]: [AccessId
 
 /// The tests before an access that may part a workgroup. One that leads to a barrier as well is the same for all of it.
 fn parting_tests(scan: &Scan, access: AccessId) -> Vec<Value> {
-    let (kernel, block) = (scan.kernel, scan.kernel.body.accesses[access].block);
+    let kernel = scan.kernel;
+    let block = scan.kernel.body.accesses[access].block;
     let is_strict =
         |&(barrier, _): &(Value, _)| matches!(kernel.body.op(barrier), Op::Barrier(BarrierKind::Workgroup { .. }, _));
     let shared = Dependence::tests_before_any(kernel, kernel.barriers().filter(is_strict).map(|(_, block)| block));
@@ -183,7 +187,8 @@ fn is_dropped(scan: &Scan, read: AccessId, sample: &Sample, seen: &Observation) 
 
 /// Whether a barrier between the two was passed over only because of a value that the run chose.
 fn may_be_ordered(scan: &Scan, pair: [AccessId; 2], seen: &Observation) -> bool {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let is_chosen = |branch| {
         Dependence::of(kernel, scan.stated, body.blocks[branch].exit.condition())
             .causes

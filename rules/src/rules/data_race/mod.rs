@@ -74,7 +74,8 @@ pub fn check_at_any_size(scan: &mut Scan) {
 
 /// Whether equal values kept a run from an access to workgroup memory, as they do in a sort or a search for a maximum.
 fn hides_accesses(scan: &Scan, run: &Run) -> bool {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let shared = scan.accesses().filter(|&access| kernel.space(access) == Space::Workgroup);
     let conditions = scan.turned_away(run, shared.map(|access| body.accesses[access].block));
     let tests = Dependence::tests_in(kernel, conditions).into_iter().filter(|&test| compares_values(body, test));
@@ -150,7 +151,8 @@ fn is_unreal_mix(scan: &Scan, slice: &Slice, pair: [AccessId; 2], seen: &Observa
 }
 
 fn describe(scan: &Scan, level: Level, pair: [AccessId; 2], race: &Race, seen: &Observation) -> Finding {
-    let (kernel, [first, second]) = (scan.kernel, &race.samples);
+    let kernel = scan.kernel;
+    let [first, second] = &race.samples;
     let message = format!(
         "{} on {}",
         if race.is_lockstep { "race within a subgroup" } else { "data race" },

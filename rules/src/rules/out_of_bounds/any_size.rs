@@ -48,7 +48,8 @@ fn evenly_divided(scan: &Scan) -> Option<Setting> {
 }
 
 fn is_alike_at_any_size(scan: &Scan, access: AccessId) -> bool {
-    let (kernel, declared) = (scan.kernel, &scan.kernel.body.accesses[access]);
+    let kernel = scan.kernel;
+    let declared = &scan.kernel.body.accesses[access];
     let values =
         kernel.body.operands(declared.inst).into_iter().chain(Dependence::tests_before(kernel, declared.block));
     let depends = Dependence::of(kernel, scan.stated, values);

@@ -63,7 +63,8 @@ fn unscaled(body: &Body, mut value: Value) -> Value {
 
 /// The tests of floats that choose an index, if all that they choose from is constants and counters of fixed loops.
 fn deciding_tests(scan: &Scan, index: Value) -> Option<Vec<Value>> {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let mut parts = vec![index];
     let mut assigned = Vec::new();
     let mut tests = Vec::new();

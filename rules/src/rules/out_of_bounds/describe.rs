@@ -36,7 +36,8 @@ pub fn describe(
     sample: &Sample,
 ) -> Finding {
     let kernel = scan.kernel;
-    let (name, element) = (wording::name(kernel, sample.object), element_size(scan, access));
+    let name = wording::name(kernel, sample.object);
+    let element = element_size(scan, access);
     let is_before = sample.subscript.map_or(sample.offset, |(index, _)| index) < 0;
     let whole = format!(
         "{}{}",
@@ -95,13 +96,16 @@ pub fn describe(
 
 /// Another object that is indexed in the same way and is long enough, and its length in elements.
 fn longer_twin(scan: &mut Scan, access: AccessId, seen: &Observation) -> Option<(ObjectId, i64)> {
-    let (kernel, block) = (scan.kernel, scan.kernel.body.accesses[access].block);
-    let (offset, element) = (scan.assessment(access).offset?, element_size(scan, access));
+    let kernel = scan.kernel;
+    let block = scan.kernel.body.accesses[access].block;
+    let offset = scan.assessment(access).offset?;
+    let element = element_size(scan, access);
     scan.accesses().filter(|&other| kernel.body.accesses[other].block == block).find_map(|other| {
         let object = scan
             .object(other)
             .filter(|&object| Some(object) != scan.object(access) && scan.assessment(other).bounds.is_proved())?;
-        let (other_offset, other_element) = (scan.assessment(other).offset?, element_size(scan, other));
+        let other_offset = scan.assessment(other).offset?;
+        let other_element = element_size(scan, other);
         let is_same = scan.prover.model.algebra.scale(offset, other_element)?
             == scan.prover.model.algebra.scale(other_offset, element)?
             && offset.as_constant().is_none();

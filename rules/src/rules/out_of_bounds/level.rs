@@ -13,9 +13,11 @@ use crate::shapes::Basis;
 
 /// The index of the element after an array, if guards let an access get there and no further.
 pub fn guarded_end(scan: &Scan, access: AccessId) -> Option<u32> {
-    let (body, assessment) = (&scan.kernel.body, scan.assessment(access));
+    let body = &scan.kernel.body;
+    let assessment = scan.assessment(access);
     let size = i64::try_from(body.constant(body.objects[scan.object(access)?].size?)?).ok()?;
-    let (end, element) = (assessment.end?.as_constant()?, element_size(scan, access));
+    let end = assessment.end?.as_constant()?;
+    let element = element_size(scan, access);
     let is_guarded = scan.prover.model.algebra.range(assessment.offset?).high > end.into();
     u32::try_from(size / element)
         .ok()
@@ -46,13 +48,14 @@ pub fn level(scan: &Scan, access: AccessId, causes: Causes) -> Option<Level> {
 /// Hosts set the constants that size a tile together, and the defaults of several need not be a mix that any uses.
 /// Such a fault counts only if no one constant can be changed to cure it.
 fn is_unreal_mix(scan: &Scan, access: AccessId) -> bool {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let Some((object, size)) = scan.object(access).and_then(|object| Some((object, body.objects[object].size?))) else {
         return false;
     };
     let sides = body.required_size.unwrap_or([size; 3]);
-    let (of_size, all) =
-        (scan.open_specs(&[size]), scan.open_specs(&[&[size, body.accesses[access].inst], &sides[..]].concat()));
+    let of_size = scan.open_specs(&[size]);
+    let all = scan.open_specs(&[&[size, body.accesses[access].inst], &sides[..]].concat());
     let is_placeholder = |&spec: &SpecId| kernel.interface.specs[spec].default <= 1;
     if of_size.is_empty() || all.len() < 3 && !of_size.iter().any(is_placeholder) {
         return false;
@@ -74,7 +77,8 @@ fn is_unreal_mix(scan: &Scan, access: AccessId) -> bool {
 /// Whether an access is like the one before it, each behind a test of its own on something unstated. That is what is
 /// left of `if (k < n) tile[k]` once its loop is written out, and `n` may never be so large.
 pub fn may_be_counted_out(scan: &Scan, access: AccessId) -> bool {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let shape = |access: AccessId| {
         (scan.object(access), body.accesses[access].kind, scan.assessment(access).offset.map(Expr::without_constant))
     };

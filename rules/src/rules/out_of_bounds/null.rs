@@ -11,7 +11,8 @@ use crate::{FindingKey, Kind, Rule, Subject, wording};
 
 /// Whether null is among the pointers that an address is chosen from.
 fn may_be_own_null(scan: &Scan, access: AccessId) -> bool {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let mut pending = vec![body.accesses[access].address];
     let mut seen = FxHashSet::<Value>::default();
     while let Some(pointer) = pending.pop() {

@@ -12,7 +12,8 @@ use crate::scan::Scan;
 use crate::search::{AMPLE, Effort, Observation, Plan};
 
 pub fn check(scan: &mut Scan, suspects: &[AccessId]) {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     if body.accesses.values().all(|access| access.operation.is_none()) {
         return;
     }
@@ -39,7 +40,8 @@ pub fn check(scan: &mut Scan, suspects: &[AccessId]) {
 /// A run in which a guard lets through the slot after the last, and no later one. The guard shows that its author
 /// expects the counter to get that far.
 fn past_own_guard(scan: &Scan, slice: &Slice, access: AccessId) -> Option<Observation> {
-    let (kernel, body) = (scan.kernel, &scan.kernel.body);
+    let kernel = scan.kernel;
+    let body = &scan.kernel.body;
     let lengths = body.list(body.accesses[access].subscripts).chunks(2).filter_map(|pair| body.constant(pair[1]));
     let lengths = lengths.filter_map(|length| u32::try_from(length).ok()).chain(guarded_end(scan, access));
     let tests = Dependence::tests_before(kernel, body.accesses[access].block);

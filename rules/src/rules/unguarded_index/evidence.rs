@@ -263,7 +263,9 @@ fn swapped_extents(scan: &mut Scan, candidate: &Candidate) -> Option<(Expr, Evid
         .filter(|(row, column)| row.length != column.length && row.index != column.index);
     pairs.into_iter().find_map(|(row, column)| {
         // With the column bounded by the pitch as well, the kernel takes a part of a square.
-        strict().all(|other| (other.index, other.length) != (column.index, row.length)).then_some(())?;
+        if !strict().all(|other| (other.index, other.length) != (column.index, row.length)) {
+            return None;
+        }
         let algebra = &mut scan.prover.model.algebra;
         let index = algebra.add_product(column.index, row.index, row.length)?;
         let element = element_size(algebra, candidate, index)?;

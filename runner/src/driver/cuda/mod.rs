@@ -65,7 +65,8 @@ pub fn devices() -> Result<Vec<Device>, Failure> {
         };
         // SAFETY: as above.
         let memory_bytes = unsafe { result::device::total_mem(device) }? as u64;
-        let (name, index) = (result::device::get_name(device)?, index as usize);
+        let name = result::device::get_name(device)?;
+        let index = index as usize;
         Ok(Device { api: Api::Cuda, index, name, is_gpu: true, memory_bytes, target: target.on_cuda() })
     };
     (0..result::device::get_count()?).map(describe).collect()
@@ -125,7 +126,9 @@ impl Driver for Cuda {
 }
 
 fn compile(ptx: &[u8]) -> Result<sys::CUmodule, Failure> {
-    let (text, mut log, mut module) = ([ptx, &[0]].concat(), vec![0_u8; 16 << 10], null_mut());
+    let text = [ptx, &[0]].concat();
+    let mut log = vec![0_u8; 16 << 10];
+    let mut module = null_mut();
     let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast::<c_void>(), (log.len() - 1) as *mut c_void];
     // SAFETY: the text ends in a zero, and the log is as long as the second option says.
@@ -143,7 +146,8 @@ fn run(module: sys::CUmodule, launch: &Launch) -> Result<Duration, Failure> {
         CUresult::CUDA_ERROR_INVALID_VALUE => Failure::Launch(describe(error)),
         _ => error.into(),
     };
-    let (groups, local_bytes) = (launch.plan.groups().map(|count| count as u32), launch.plan.local_bytes as u32);
+    let groups = launch.plan.groups().map(|count| count as u32);
+    let local_bytes = launch.plan.local_bytes as u32;
     let mut arguments: Vec<_> =
         launch.arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast::<c_void>()).collect();
     // SAFETY: the module is loaded, there is one argument of the declared size for each parameter, and the driver

@@ -35,7 +35,8 @@ pub fn run(vulkan: &Vulkan, launch: &Launch) -> Result<Duration, Failure> {
     let mut push = launch.arguments.first().cloned().unwrap_or_default();
     push.resize(push.len().next_multiple_of(4), 0);
 
-    let (device, mut objects) = (&vulkan.device, Objects { vulkan, destructors: Vec::new() });
+    let device = &vulkan.device;
+    let mut objects = Objects { vulkan, destructors: Vec::new() };
     let layouts = (0..sets).map(|set| objects.set_layout(&descriptors, set)).collect::<Result<Vec<_>, _>>()?;
     let (layout, pipeline) = objects.pipeline(&module, launch, &layouts, push.len() as u32)?;
     let commands = objects.begin_commands()?;
@@ -155,7 +156,8 @@ impl<'v> Objects<'v> {
         let layout = vk::PipelineLayoutCreateInfo::default()
             .set_layouts(sets)
             .push_constant_ranges(&push[..usize::from(push_bytes > 0)]);
-        let (device, refused) = (&self.vulkan.device, |error: vk::Result| Failure::Build(error.to_string()));
+        let device = &self.vulkan.device;
+        let refused = |error: vk::Result| Failure::Build(error.to_string());
         // SAFETY: the descriptions outlive the calls. A module that crashes the compiler costs only this worker.
         unsafe {
             let layout = self.own(device.create_pipeline_layout(&layout, None)?, ash::Device::destroy_pipeline_layout);
@@ -175,8 +177,8 @@ impl<'v> Objects<'v> {
     }
 
     fn begin_commands(&mut self) -> Result<vk::CommandBuffer, Failure> {
-        let (device, pool) =
-            (&self.vulkan.device, vk::CommandPoolCreateInfo::default().queue_family_index(self.vulkan.family));
+        let device = &self.vulkan.device;
+        let pool = vk::CommandPoolCreateInfo::default().queue_family_index(self.vulkan.family);
         // SAFETY: the family is that of the device's queue, and the buffer is new.
         unsafe {
             let pool = self.own(device.create_command_pool(&pool, None)?, ash::Device::destroy_command_pool);
@@ -199,7 +201,8 @@ impl<'v> Objects<'v> {
             ty: descriptor.kind,
             descriptor_count: descriptor.count,
         };
-        let (device, sizes) = (&self.vulkan.device, descriptors.values().map(size).collect::<Vec<_>>());
+        let device = &self.vulkan.device;
+        let sizes = descriptors.values().map(size).collect::<Vec<_>>();
         let pool = vk::DescriptorPoolCreateInfo::default().max_sets(layouts.len() as u32).pool_sizes(&sizes);
         // SAFETY: the pool has room for exactly these layouts.
         unsafe {
@@ -218,7 +221,8 @@ impl<'v> Objects<'v> {
         (offset, size): (u64, u64),
         commands: vk::CommandBuffer,
     ) -> Result<(), Failure> {
-        let (limits, count) = (&self.vulkan.limits, descriptor.count as usize);
+        let limits = &self.vulkan.limits;
+        let count = descriptor.count as usize;
         let (buffers, texels, images);
         let write = match descriptor.kind {
             DescriptorType::STORAGE_BUFFER | DescriptorType::UNIFORM_BUFFER => {
@@ -227,7 +231,8 @@ impl<'v> Objects<'v> {
                     _ => (limits.min_uniform_buffer_offset_alignment, size.min(limits.max_uniform_buffer_range.into())),
                 };
                 if !offset.is_multiple_of(alignment) || range > limits.max_storage_buffer_range.into() {
-                    let (binding, most) = (write.dst_binding, limits.max_storage_buffer_range);
+                    let binding = write.dst_binding;
+                    let most = limits.max_storage_buffer_range;
                     return Err(Failure::Unable(format!(
                         "binding {binding} cannot be made: the device needs an offset that is a multiple of {alignment}, and at most {most} bytes"
                     )));

@@ -29,8 +29,8 @@ pub fn query<T>(
         enabled.extend(is_offered.then_some(name));
         is_offered
     };
-    let (mut v11, mut v12) =
-        (vk::PhysicalDeviceVulkan11Features::default(), vk::PhysicalDeviceVulkan12Features::default());
+    let mut v11 = vk::PhysicalDeviceVulkan11Features::default();
+    let mut v12 = vk::PhysicalDeviceVulkan12Features::default();
     let mut v13 = vk::PhysicalDeviceVulkan13Features::default();
     let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11).push_next(&mut v12);
     let mut sizes = vk::PhysicalDeviceSubgroupSizeControlFeatures::default();

@@ -35,7 +35,8 @@ impl Objects<'_> {
             .array_layers(whole.layer_count)
             .samples(vk::SampleCountFlags::TYPE_1)
             .usage(usage | vk::ImageUsageFlags::TRANSFER_DST);
-        let (vulkan, device) = (self.vulkan, &self.vulkan.device);
+        let vulkan = self.vulkan;
+        let device = &self.vulkan.device;
         // SAFETY: every handle is this device's and outlives the commands, which are being recorded.
         unsafe {
             let image = self.own(device.create_image(&info, None)?, ash::Device::destroy_image);
@@ -46,7 +47,8 @@ impl Objects<'_> {
                 .subresource_range(whole)
                 .new_layout(vk::ImageLayout::GENERAL)
                 .dst_access_mask(vk::AccessFlags::TRANSFER_WRITE);
-            let (before, after) = (vk::PipelineStageFlags::TOP_OF_PIPE, vk::PipelineStageFlags::TRANSFER);
+            let before = vk::PipelineStageFlags::TOP_OF_PIPE;
+            let after = vk::PipelineStageFlags::TRANSFER;
             device.cmd_pipeline_barrier(commands, before, after, Default::default(), &[], &[], &[barrier]);
             let layout = vk::ImageLayout::GENERAL;
             if descriptor.is_shadow {

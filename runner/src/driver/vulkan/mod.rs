@@ -125,7 +125,8 @@ impl Physical {
 pub fn devices() -> Result<Vec<Device>, Failure> {
     let (_entry, instance, usable) = start()?;
     let describe = |(index, physical): (usize, &Physical)| {
-        let (properties, limits) = (&physical.properties, &physical.properties.limits);
+        let properties = &physical.properties;
+        let limits = &physical.properties.limits;
         let (features, ()) = features::query(&instance, physical, |_| ());
         // SAFETY: the handle comes from this instance.
         let memory = unsafe { instance.get_physical_device_memory_properties(physical.handle) };
@@ -162,7 +163,8 @@ impl Vulkan {
             instance.create_device(physical.handle, &offered.queue_create_infos(&queues), None)
         };
         let (features, device) = features::query(&instance, physical, create);
-        let (device, family) = (device?, physical.family);
+        let device = device?;
+        let family = physical.family;
         // SAFETY: the device was made with this queue, from a handle of this instance.
         let (queue, memory) = unsafe {
             (device.get_device_queue(family, 0), instance.get_physical_device_memory_properties(physical.handle))
@@ -195,7 +197,9 @@ impl Vulkan {
         let flags =
             if self.features.has_addresses { vk::MemoryAllocateFlags::DEVICE_ADDRESS } else { Default::default() };
         let allocated = types.into_iter().find_map(|(kind, index)| {
-            (requirements.size <= self.memory.memory_heaps[kind.heap_index as usize].size).then_some(())?;
+            if requirements.size > self.memory.memory_heaps[kind.heap_index as usize].size {
+                return None;
+            }
             let mut flags = vk::MemoryAllocateFlagsInfo::default().flags(flags);
             let info = vk::MemoryAllocateInfo::default().allocation_size(requirements.size).memory_type_index(index);
             // SAFETY: the type is one of the device's, and its heap is large enough.

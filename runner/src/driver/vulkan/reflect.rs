@@ -71,7 +71,8 @@ fn describe(module: &SpirvModule, variable: Instruction, is_shadow: bool) -> Opt
         _ => return None,
     };
     let &[_, texel, dimensions, _, is_array, 0, usage, format, ..] = image.operands else { return None };
-    let (dimensions, is_storage) = (Dim::from_u32(dimensions)?, usage == 2);
+    let dimensions = Dim::from_u32(dimensions)?;
+    let is_storage = usage == 2;
     let kind = match (dimensions, is_storage) {
         (Dim::DimBuffer, true) => DescriptorType::STORAGE_TEXEL_BUFFER,
         (Dim::DimBuffer, false) => DescriptorType::UNIFORM_TEXEL_BUFFER,

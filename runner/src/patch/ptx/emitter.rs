@@ -128,7 +128,8 @@ impl Emitter for Code {
             Atomic::Or => "atom.global.or.b32",
             Atomic::Max => "atom.global.max.u32",
         };
-        let (report, operand) = (self.report_address, self.narrow(operand));
+        let report = self.report_address;
+        let operand = self.narrow(operand);
         let address = self.new_number("mad.lo.u64", format_args!("{word}, 4, {report:#x}"));
         let old = self.new_word(opcode, format_args!("[{address}], {operand}"));
         self.new_number("cvt.u64.u32", format_args!("{old}"))

@@ -32,12 +32,14 @@ struct Written<'a> {
 
 impl<'a> Function<'a> {
     pub fn edits(&self, coverage: &mut [Coverage]) -> Vec<Edit> {
-        let (watch, mut code) = (self.checks.watch, Code::new(self.checks.report_address()));
-        let (mut edits, mut prologue) = (Vec::new(), String::new());
+        let watch = self.checks.watch;
+        let mut code = Code::new(self.checks.report_address());
+        let mut edits = Vec::new();
+        let mut prologue = String::new();
         for (index, statement) in self.parsed.statements.iter().enumerate() {
             let position = statement.position;
-            let (is_barrier, closes_loop) =
-                (watch.barriers.contains_key(&position), self.closes_loop(index, statement));
+            let is_barrier = watch.barriers.contains_key(&position);
+            let closes_loop = self.closes_loop(index, statement);
             let is_access = matches!(
                 statement.opcode.name(),
                 b"ld" | b"ldu" | b"st" | b"atom" | b"red" | b"ldmatrix" | b"stmatrix" | b"wmma" | b"cp"
@@ -78,7 +80,9 @@ impl<'a> Function<'a> {
         });
         cursor.peek();
         let start = cursor.at;
-        cursor.skip_statement().then_some(())?;
+        if !cursor.skip_statement() {
+            return None;
+        }
         let instruction = str::from_utf8(text.get(start..cursor.at - 1)?).ok()?;
         Some(Written { statement, skipped_if, instruction, end: cursor.at })
     }
@@ -145,7 +149,8 @@ impl<'a> Function<'a> {
         }
         let matrices = [("x1", 1), ("x2", 2)].into_iter().find(|(name, _)| opcode.has(name))?.1;
         let lane = code.new_word("mov.u32", format_args!("%laneid"));
-        let (lane, last) = (code.new_number("cvt.u64.u32", format_args!("{lane}")), code.number(8 * matrices - 1));
+        let lane = code.new_number("cvt.u64.u32", format_args!("{lane}"));
+        let last = code.number(8 * matrices - 1);
         Some(code.compare(Comparison::Below, last, lane))
     }
 

@@ -24,8 +24,11 @@ pub fn patch(module: &PtxModule, entry: usize, checks: &Checks) -> Result<Patche
     if module.address_width != 64 {
         return Err("the module has 32-bit addresses, and the runner only 64-bit ones".to_owned());
     }
-    let (text, mut coverage) = (module.text(), vec![Coverage::None; checks.watch.sites.len()]);
-    let (mut edits, mut reached, mut next) = (Vec::new(), vec![module.kernel_function(entry)], 0);
+    let text = module.text();
+    let mut coverage = vec![Coverage::None; checks.watch.sites.len()];
+    let mut edits = Vec::new();
+    let mut reached = vec![module.kernel_function(entry)];
+    let mut next = 0;
     while let Some(&index) = reached.get(next) {
         next += 1;
         let declared = &module.functions[index as usize];
@@ -53,7 +56,8 @@ pub fn patch(module: &PtxModule, entry: usize, checks: &Checks) -> Result<Patche
     edits.push(Edit { span: header..header, text: record_function(checks) });
 
     edits.sort_by_key(|edit| (edit.span.start, edit.span.end));
-    let (mut code, mut copied) = (Vec::new(), 0);
+    let mut code = Vec::new();
+    let mut copied = 0;
     for edit in edits {
         code.extend_from_slice(text.get(copied..edit.span.start).ok_or("the kernel's statements overlap")?);
         code.extend_from_slice(edit.text.as_bytes());
@@ -83,7 +87,8 @@ fn record_function(checks: &Checks) -> String {
     let mut code = Code::new(checks.report_address());
     let [record, detail] = ["record", "detail"].map(|name| code.new_number("mov.b64", format_args!("%kscan_{name}")));
     checks.record(&mut code, record, detail);
-    let (registers, body) = (code.register_declarations(), code.take());
+    let registers = code.register_declarations();
+    let body = code.take();
     format!(
         "\n.func {RECORD_FUNCTION}(.reg .b64 %kscan_record, .reg .b64 %kscan_detail)\n{{{registers}\t{body}ret;\n}}\n"
     )

@@ -81,7 +81,8 @@ impl Declarations {
     }
 
     pub fn variable(&mut self, class: StorageClass, pointee: u32) -> u32 {
-        let (pointer, id) = (self.pointer(class, pointee), self.id());
+        let pointer = self.pointer(class, pointee);
+        let id = self.id();
         push(&mut self.globals, Op::Variable, &[pointer, id, class as u32]);
         self.variables.push((id, class));
         id

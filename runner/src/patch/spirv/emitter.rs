@@ -40,7 +40,8 @@ struct IdVariable {
 impl<'m> Code<'m> {
     /// `interface` is what the entry point lists.
     pub fn new(module: &'m SpirvModule<'m>, interface: &[u32], report_address: u64) -> Self {
-        let (mut declared, is_kernel) = (Declarations::new(module), module.has_capability(Capability::Kernel));
+        let mut declared = Declarations::new(module);
+        let is_kernel = module.has_capability(Capability::Kernel);
         let report = if is_kernel { Report::Address(report_address) } else { report_descriptor(module, &mut declared) };
         let id_variables = [(BuiltIn::LocalInvocationId, "LocalInvocationId"), (BuiltIn::WorkgroupId, "WorkgroupId")]
             .map(|(builtin, name)| id_variable(module, &mut declared, interface, builtin, name));
@@ -188,7 +189,8 @@ impl Emitter for Code<'_> {
     }
 
     fn when(&mut self, flag: Flag, then: impl FnOnce(&mut Self)) {
-        let (inside, after) = (self.declared.id(), self.declared.id());
+        let inside = self.declared.id();
+        let after = self.declared.id();
         if !self.is_kernel {
             self.statement(Op::SelectionMerge, &[after, 0]);
         }
@@ -200,7 +202,8 @@ impl Emitter for Code<'_> {
     }
 
     fn atomic(&mut self, operation: Atomic, word: Number, operand: Number) -> Number {
-        let (word_type, relaxed) = (self.declared.integer(32), self.declared.word(0));
+        let word_type = self.declared.integer(32);
+        let relaxed = self.declared.word(0);
         let pointer = match self.report {
             Report::Address(report) => {
                 let offset = self.apply_with(Arithmetic::Multiply, word, 4);
@@ -209,7 +212,8 @@ impl Emitter for Code<'_> {
                 self.value(Op::ConvertUToPtr, pointer_type, &[address.0])
             }
             Report::Descriptor { variable, .. } => {
-                let (member, index) = (self.declared.word(0), self.narrow(word));
+                let member = self.declared.word(0);
+                let index = self.narrow(word);
                 let pointer_type = self.declared.pointer(StorageClass::StorageBuffer, word_type);
                 self.value(Op::AccessChain, pointer_type, &[variable, member, index])
             }
@@ -219,7 +223,8 @@ impl Emitter for Code<'_> {
             Atomic::Or => Op::AtomicOr,
             Atomic::Max => Op::AtomicUMax,
         };
-        let (scope, operand) = (self.declared.word(self.scope as u32), self.narrow(operand));
+        let scope = self.declared.word(self.scope as u32);
+        let operand = self.narrow(operand);
         let old = self.value(op, word_type, &[pointer, scope, relaxed, operand]);
         Number(self.value(Op::UConvert, self.number_type, &[old]))
     }

@@ -33,7 +33,9 @@ impl Copier<'_, '_> {
         let exits: Vec<_> = (exits.into_iter())
             .map(|(position, leaves_on)| (position, Exit { leaves_on, counter: self.code.declared.id() }))
             .collect();
-        let (start, mut last_pieces, mut is_first) = (self.code.words.len(), FxHashMap::default(), true);
+        let start = self.code.words.len();
+        let mut last_pieces = FxHashMap::default();
+        let mut is_first = true;
         let (end, body) = function.split_last().expect("a function has an end");
         for block in body.chunk_by(|_, next| !next.is(Op::Label)) {
             let Some((label, block)) = block.split_first().filter(|(first, _)| first.is(Op::Label)) else {
@@ -68,7 +70,8 @@ impl Copier<'_, '_> {
         if let Some((merge, branch)) = loop_merge.zip(branch) {
             let is_whole_loop = merge.word(1) == label && branch.operands.iter().take(3).any(|&target| target == label);
             new_continue = is_whole_loop.then(|| self.code.declared.id());
-            let (head, body) = ([merge.word(0), new_continue.unwrap_or(merge.word(1))], self.code.declared.id());
+            let head = [merge.word(0), new_continue.unwrap_or(merge.word(1))];
+            let body = self.code.declared.id();
             // Unrolling copies the checks too, and a driver can take minutes over the result.
             self.code.statement(Op::LoopMerge, &[head[0], head[1], LoopControl::DONT_UNROLL.bits()]);
             self.code.statement(Op::Branch, &[body]);
@@ -152,7 +155,8 @@ impl Copier<'_, '_> {
 
     /// A load that is skipped gives zero.
     fn guarded(&mut self, inst: Instruction, is_good: Flag) {
-        let (code, mut operands) = (&mut *self.code, inst.operands.to_vec());
+        let code = &mut *self.code;
+        let mut operands = inst.operands.to_vec();
         // Runtimes apply a copy's one alignment to its source too, where it is not promised and so not checked.
         if inst.is(Op::CopyMemorySized) && code.is_kernel && operands.len() > 3 {
             operands.splice(3.., [MemoryAccess::ALIGNED.bits(), 1]);
@@ -161,7 +165,8 @@ impl Copier<'_, '_> {
         let Some(result) = result else {
             return code.when(is_good, |code| push_opcode(&mut code.words, inst.opcode, &operands));
         };
-        let (zero, before) = (zero(code, inst.word(0)), code.block);
+        let zero = zero(code, inst.word(0));
+        let before = code.block;
         let mut inside = 0;
         operands[1] = code.declared.id();
         code.when(is_good, |code| {
@@ -185,7 +190,8 @@ impl Copier<'_, '_> {
     fn mend_phis(&mut self, mut at: usize, function: &[Instruction], last_pieces: &FxHashMap<u32, u32>) {
         let mut own = function.iter().filter(|inst| inst.is(Op::Phi)).map(|phi| phi.word(1)).peekable();
         while let Some(inst) = Instruction::at(&self.code.words, at as u32) {
-            let (is_own, end) = (inst.is(Op::Phi) && own.next_if_eq(&inst.word(1)).is_some(), inst.end() as usize);
+            let is_own = inst.is(Op::Phi) && own.next_if_eq(&inst.word(1)).is_some();
+            let end = inst.end() as usize;
             for parent in self.code.words[at..end].iter_mut().skip(4).step_by(2).filter(|_| is_own) {
                 *parent = last_pieces.get(parent).copied().unwrap_or(*parent);
             }
@@ -197,7 +203,8 @@ impl Copier<'_, '_> {
 fn zero(code: &mut Code, type_id: u32) -> u32 {
     let module = code.module;
     let mut pending = vec![type_id];
-    let (mut seen, mut has_null) = (rustc_hash::FxHashSet::default(), true);
+    let mut seen = rustc_hash::FxHashSet::default();
+    let mut has_null = true;
     while let Some(part) = pending.pop() {
         match module.type_(part) {
             _ if !seen.insert(part) => {}

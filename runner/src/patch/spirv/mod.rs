@@ -83,7 +83,8 @@ fn is_dropped(module: &SpirvModule, inst: Instruction) -> bool {
 /// their bounds.
 fn local_block(code: &mut Code, checks: &Checks) -> Option<u32> {
     let bytes = Some(checks.plan.local_bytes).filter(|&bytes| code.is_kernel && bytes > 0)?;
-    let (byte, length) = (code.declared.integer(8), code.number(bytes));
+    let byte = code.declared.integer(8);
+    let length = code.number(bytes);
     let array = code.declared.type_(Op::TypeArray, &[byte, length.0]);
     let block = code.declared.variable(StorageClass::Workgroup, array);
     code.declared.decorate(block, Decoration::Alignment, &[LOCAL_ALIGNMENT as u32]);
@@ -93,7 +94,8 @@ fn local_block(code: &mut Code, checks: &Checks) -> Option<u32> {
 }
 
 fn add_record_function(code: &mut Code, checks: &Checks) {
-    let (void, number) = (code.declared.type_(Op::TypeVoid, &[]), code.number_type);
+    let void = code.declared.type_(Op::TypeVoid, &[]);
+    let number = code.number_type;
     let signature = code.declared.type_(Op::TypeFunction, &[void, number, number]);
     code.statement(Op::Function, &[void, code.record_function, 0, signature]);
     let [record, detail] = [(); 2].map(|()| Number(code.value(Op::FunctionParameter, number, &[])));
@@ -106,7 +108,8 @@ fn add_record_function(code: &mut Code, checks: &Checks) {
 
 /// A new function for the entry point, which calls the old one with its local arguments in `block`.
 fn add_wrapper(code: &mut Code, checks: &Checks, entry_point: Instruction, block: u32) -> u32 {
-    let (module, kernel) = (code.module, code.module.definition(entry_point.word(1)));
+    let module = code.module;
+    let kernel = code.module.definition(entry_point.word(1));
     let wrapper = code.value(Op::Function, kernel.word(0), &[0, kernel.word(3)]);
     let header = Instruction::all_from(module.words(), kernel.end()).take_while(|inst| !inst.is(Op::Label));
     let parameters: Vec<_> = header.filter(|inst| inst.is(Op::FunctionParameter)).collect();
@@ -125,8 +128,10 @@ fn add_wrapper(code: &mut Code, checks: &Checks, entry_point: Instruction, block
     code.start_block(label);
     for ((argument, parameter), passed) in checks.plan.arguments.iter().zip(parameters).zip(&mut call[1..]) {
         if let Some(buffer) = checks.plan.pointee(argument).filter(|_| argument.kind == ArgumentKind::LocalPointer) {
-            let (byte, start) = (code.declared.integer(8), code.number(buffer.start));
-            let (byte_pointer, zero) = (code.declared.pointer(StorageClass::Workgroup, byte), code.number(0));
+            let byte = code.declared.integer(8);
+            let start = code.number(buffer.start);
+            let byte_pointer = code.declared.pointer(StorageClass::Workgroup, byte);
+            let zero = code.number(0);
             let pointer = code.value(Op::PtrAccessChain, byte_pointer, &[block, zero.0, start.0]);
             *passed = code.value(Op::Bitcast, parameter.word(0), &[pointer]);
         }

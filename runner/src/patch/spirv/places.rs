@@ -104,7 +104,8 @@ fn vector_stride(code: &Code, inst: Instruction, pointer: u32) -> Option<u64> {
 
 fn logical_place(code: &mut Code, site: &Site, pointer: u32, class: StorageClass) -> Option<Place> {
     let module = code.module;
-    let (mut root, mut chains) = (module.definition(pointer), Vec::new());
+    let mut root = module.definition(pointer);
+    let mut chains = Vec::new();
     while matches!(root.op()?, Op::AccessChain | Op::InBoundsAccessChain | Op::CopyObject) && chains.len() < MAX_CHAIN {
         chains.push(root.words_from(3));
         root = module.definition(root.word(2));
@@ -112,9 +113,11 @@ fn logical_place(code: &mut Code, site: &Site, pointer: u32, class: StorageClass
     let Type::Pointer { pointee: mut type_id, .. } = module.type_(root.word(0)) else { return None };
     let is_variable = root.is(Op::Variable);
     let is_binding = is_variable && matches!(class, StorageClass::Uniform | StorageClass::StorageBuffer);
-    let (mut layout, mut picks_descriptor) = (module.layout(Some(class)), is_binding);
+    let mut layout = module.layout(Some(class));
+    let mut picks_descriptor = is_binding;
     let zero = code.number(0);
-    let (mut offset, mut indices_fit) = (zero, code.compare(Comparison::Equal, zero, zero));
+    let mut offset = zero;
+    let mut indices_fit = code.compare(Comparison::Equal, zero, zero);
     for &index in chains.into_iter().rev().flatten() {
         let step = if let Type::Struct(members) = module.type_(type_id) {
             let member = module.constant(index)? as usize;
@@ -168,7 +171,8 @@ fn total_size(code: &mut Code, types: &[u32]) -> Option<Number> {
             (Some(size), _) => code.number(size),
             (_, Type::Struct(members)) => total_size(code, members)?,
             _ => {
-                let (length, element) = (length(code, type_id)?, total_size(code, &[module.elements(type_id)?.0])?);
+                let length = length(code, type_id)?;
+                let element = total_size(code, &[module.elements(type_id)?.0])?;
                 code.apply(Arithmetic::Multiply, length, element)
             }
         };
