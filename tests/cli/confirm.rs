@@ -128,13 +128,13 @@ fn all_finds_an_index_that_comes_from_data() {
     run.expect(1, "read byte 32 of `table`, which has 32 bytes; 1 other invocation did the same");
 }
 
-/// The scan does not follow what an atomic returns, or what another workgroup wrote.
+/// The scan does not follow what a compare-and-swap returns.
 #[test]
 fn all_finds_what_no_scan_does() {
     let source = "layout(local_size_x = 64) in;
         layout(binding = 0) buffer Count { uint count; };
         layout(binding = 1) buffer Queue { uint queue[]; };
-        void main() { queue[atomicAdd(count, 1)] = gl_GlobalInvocationID.x; }";
+        void main() { queue[atomicCompSwap(count, 1, 1) + gl_GlobalInvocationID.x] = 1; }";
     let bindings =
         "bindings = [{ set = 0, binding = 0, buffer = 4, values = [0] }, { set = 0, binding = 1, buffer = 240 }]";
     let project = shader(source, bindings);

@@ -1,7 +1,7 @@
 //! Decides claims about a [`Model`], without running the kernel. Only this can call something safe.
 //!
 //! To bound a polynomial, its atoms are eliminated one by one, as in Fourier–Motzkin elimination, until a formula is
-//! left that the host can compute. Each query has a budget of its own, and no answer depends on earlier questions.
+//! left that the host can compute. Each query has a budget of its own, which earlier questions do not use up.
 
 mod alignment;
 mod alternatives;
