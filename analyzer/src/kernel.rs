@@ -11,8 +11,8 @@ use crate::ir::cfg::Cfg;
 use crate::ir::control::Control;
 use crate::ir::origin::Origins;
 use crate::ir::{
-    AccessId, BinaryOp, BlockId, Body, Builtin, FrameId, List, ObjectId, Op, Scope, Site, Space, SpecId, Value, calls,
-    descriptors, promote, ssa, trips,
+    AccessId, BarrierKind, BinaryOp, BlockId, Body, Builtin, FrameId, List, ObjectId, Op, Scope, Site, Space, SpecId,
+    Value, calls, descriptors, promote, ssa, trips,
 };
 use crate::launch::Arch;
 
@@ -359,6 +359,11 @@ impl Kernel {
     /// The barriers, each with its block.
     pub fn barriers(&self) -> impl Iterator<Item = (Value, BlockId)> {
         self.landmarks.barriers.iter().copied()
+    }
+
+    /// The barriers that may span more than a subgroup.
+    pub fn wide_barriers(&self) -> impl Iterator<Item = (Value, BlockId)> {
+        self.barriers().filter(|&(barrier, _)| !matches!(self.body.op(barrier), Op::Barrier(BarrierKind::Subgroup, _)))
     }
 
     /// The instructions whose operands leave the kernel, each with those.

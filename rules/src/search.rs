@@ -81,8 +81,13 @@ impl Observation {
 impl Scan<'_> {
     /// The first workgroup, with `integer` for each argument that is not stated.
     pub fn plan(&self, integer: u64, effort: Effort) -> Plan {
+        self.plan_from(&self.usual, integer, effort)
+    }
+
+    /// The same, for a setting other than the usual one.
+    pub fn plan_from(&self, setting: &Setting, integer: u64, effort: Effort) -> Plan {
         Plan {
-            setting: Rc::new(self.usual.with_arguments(self.kernel, integer)),
+            setting: Rc::new(setting.with_arguments(self.kernel, integer)),
             group: [0; 3],
             fill: Fill::Word(0),
             effort,

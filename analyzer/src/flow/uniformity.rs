@@ -7,7 +7,7 @@ use cranelift_entity::SecondaryMap;
 use petgraph::visit::{Dfs, Reversed};
 
 use super::graph::block_graph;
-use crate::ir::{AccessId, BarrierKind, BlockId, Builtin, Exit, ObjectId, Op, Scope, Space, Value};
+use crate::ir::{AccessId, BlockId, Builtin, Exit, ObjectId, Op, Scope, Space, Value};
 use crate::kernel::{Kernel, Platform};
 use crate::launch::Setting;
 
@@ -39,13 +39,12 @@ fn raise(known: &mut Uniformity, to: Uniformity) -> bool {
 impl Uniformities {
     pub fn new(kernel: &Kernel, setting: &Setting) -> Self {
         let body = &kernel.body;
-        let is_wide = |&(barrier, _): &(Value, _)| !matches!(body.op(barrier), Op::Barrier(BarrierKind::Subgroup, _));
         let mut found = Self {
             values: SecondaryMap::with_capacity(body.insts.len()),
             blocks: SecondaryMap::new(),
             joins: SecondaryMap::new(),
             contents: SecondaryMap::new(),
-            reaches_barrier: reaching(kernel, kernel.barriers().filter(is_wide).map(|(_, block)| block)),
+            reaches_barrier: reaching(kernel, kernel.wide_barriers().map(|(_, block)| block)),
             has_changed: true,
         };
         let floating = body.insts.iter().filter(|(_, inst)| inst.scope == Scope::Invocation);

@@ -17,12 +17,10 @@ pub fn follows_wait(kernel: &Kernel, access: AccessId) -> bool {
             && cfg.dominates(block, access.block)
     };
     let phase_start = kernel.barriers().filter(is_before).last().map(|(_, block)| block);
-    let may_precede = |header: BlockId| match phase_start {
-        Some(start) => {
-            (start..=access.block).contains(&header)
-                || cfg.loops_around(access.block).any(|outer| outer > start && cfg.loop_contains(outer, header))
-        }
-        None => header <= access.block || cfg.loops_around(access.block).any(|outer| cfg.loop_contains(outer, header)),
+    let may_precede = |header: BlockId| {
+        let is_in_phase = |outer| phase_start.is_none_or(|start| outer > start) && cfg.loop_contains(outer, header);
+        phase_start.is_none_or(|start| start <= header) && header <= access.block
+            || cfg.loops_around(access.block).any(is_in_phase)
     };
     body.blocks.keys().any(|header| cfg.loop_end(header).is_some() && may_precede(header) && is_wait(kernel, header))
 }

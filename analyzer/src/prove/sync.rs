@@ -48,9 +48,7 @@ impl Prover<'_> {
     /// A clause is used only if a launch like `usual` meets it, so that none holds just for trivial workgroups.
     pub fn synchronization(&mut self, usual: &Setting) -> SyncOutcomes {
         let kernel = self.kernel;
-        let is_wide =
-            |&(barrier, _): &(Value, _)| !matches!(self.body.op(barrier), Op::Barrier(BarrierKind::Subgroup, _));
-        let barriers: Vec<_> = kernel.barriers().filter(is_wide).collect();
+        let barriers: Vec<_> = kernel.wide_barriers().collect();
         let has_store =
             self.body.accesses.iter().any(|(id, access)| access.writes() && kernel.space(id) == Space::Workgroup);
         if !kernel.interface.has_workgroup || barriers.is_empty() && !has_store {

@@ -1,7 +1,5 @@
 //! Races in a kernel whose workgroup size nothing states or suggests. One counts only if every usual size has it.
 
-use std::rc::Rc;
-
 use kscan_analyzer::eval::Slice;
 use kscan_analyzer::flow::Dependence;
 use kscan_analyzer::ir::{AccessId, Builtin, ObjectId};
@@ -19,8 +17,7 @@ fn axes(scan: &Scan) -> usize {
 }
 
 fn plan(scan: &Scan, size: [u32; 3], effort: Effort) -> Plan {
-    let setting = scan.stated.with_workgroup(scan.kernel, size).with_arguments(scan.kernel, AMPLE);
-    Plan { setting: Rc::new(setting), ..scan.plan(AMPLE, effort) }
+    scan.plan_from(&scan.stated.with_workgroup(scan.kernel, size), AMPLE, effort)
 }
 
 pub fn first_plan(scan: &Scan) -> Plan {

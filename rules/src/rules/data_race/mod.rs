@@ -38,9 +38,9 @@ barrier();
 
 It is an error at a stated workgroup size. It is a warning at a size that the kernel's bounds, default constants or
 arrays suggest, and with no such size where every usual one has the race. It is also a warning where an unstated length
-decides only how many invocations or iterations take part. An index from loaded data gives a warning if there are more invocations than places, or if it reads a table that others are still
-filling. So does a test of loaded values that decides one of the two accesses, as in a sort, or both halves of
-`count += 1`.
+decides only how many invocations or iterations take part. An index from loaded data gives a warning if there are more
+invocations than places, or if it reads a table that others are still filling. So does a test of loaded values that
+decides one of the two accesses, as in a sort, or both halves of `count += 1`.
 
 Two atomics do not race, nor do writes of the same value. A race within one subgroup is a note, as it is safe where
 that runs in lockstep. An access that follows a wait on an atomic or volatile flag gives no finding, and the kernel's
